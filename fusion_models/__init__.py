@@ -1,0 +1,1 @@
+"""Data, frozen-encoder features, models and training. Needs no Ray, Optuna or MLflow."""

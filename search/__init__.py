@@ -1,0 +1,1 @@
+"""Studies over `fusion_models`: search, ablation, tracking, reports and export."""
