@@ -1,0 +1,23 @@
+"""CSV files in which users' text stays text when a spreadsheet opens them."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from fusion_models.files import write_text
+
+
+def _inert(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    safe = table.rename(columns=_inert)
+    for column in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = safe[column].map(_inert)
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    write_text(path, csv_text(table))
