@@ -1,0 +1,122 @@
+"""Which posts share a text or an image, exactly or nearly, in time close to linear.
+
+Both searches sort short sketches in many orders and compare only neighbours; an exact measure then
+confirms each pair.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from fusion_models.data.image_facts import THUMBNAIL_SIDE
+
+HAN = "\u3400-\u9fff"
+MIN_WORDS = 5  # shorter stock phrases would chain unrelated posts
+_MAX_TOKENS = 200
+_NOT_CONTENT = re.compile(r"https?:[!-~]*|www\.[!-~]+|\brt\b|@[a-z0-9_]+")
+_TOKEN = re.compile(rf"[{HAN}]|[^\W_{HAN}]+")
+_MIN_CORRELATION = 0.93
+_MIN_CONTRAST = 4  # flat pictures correlate by chance
+_MAX_COLOUR_SHIFT = 40
+
+
+def components(size: int, pairs: np.ndarray) -> np.ndarray:
+    graph = coo_array((np.ones(len(pairs), dtype=bool), (pairs[:, 0], pairs[:, 1])), shape=(size, size))
+    return connected_components(graph, directed=False)[1]
+
+
+def _neighbours(keys: np.ndarray, window: int) -> Iterator[np.ndarray]:
+    order = np.argsort(keys, kind="stable")
+    for step in range(1, window + 1):
+        yield np.stack([order[:-step], order[step:]], axis=1)
+
+
+def _distinct(found: list[np.ndarray], size: int) -> np.ndarray:
+    pairs = np.sort(np.concatenate(found), axis=1)
+    return np.stack(np.divmod(pd.unique(pairs[:, 0] * size + pairs[:, 1]), size), axis=1)
+
+
+def _wording(text: str) -> str:
+    """A text's words without links, mentions and punctuation; '' if it is too short to link posts."""
+    tokens = _TOKEN.findall(_NOT_CONTENT.sub(" ", unicodedata.normalize("NFKC", text[:4000]).casefold()))
+    # A Chinese word has about two characters.
+    words = sum(0.5 if "\u3400" <= token[0] <= "\u9fff" else 1 for token in tokens[: 2 * MIN_WORDS])
+    return " ".join(tokens[:_MAX_TOKENS]) if words >= MIN_WORDS else ""
+
+
+def _word_pairs(wordings: Sequence[str]) -> list[np.ndarray]:
+    """For each text, the hashes of its adjacent words."""
+    hashed = []
+    for start in range(0, len(wordings), 10_000):
+        texts = [wording.split(" ") for wording in wordings[start : start + 10_000]]
+        words = pd.util.hash_array(np.array(list(chain.from_iterable(texts)), dtype=object))
+        pairs = words * np.uint64(0x9E3779B97F4A7C15) + np.roll(words, -1)
+        hashed += [part[:-1] for part in np.split(pairs, np.cumsum([len(text) for text in texts])[:-1])]
+    return hashed
+
+
+def _similar_texts(wordings: Sequence[str], threshold: float) -> np.ndarray:
+    shingles = _word_pairs(wordings)
+    flat, starts = np.concatenate(shingles), np.cumsum([0] + [len(part) for part in shingles[:-1]])
+    rng = np.random.default_rng(0)
+    factors = rng.integers(2**63, size=64, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+    minhash = np.stack(
+        [(np.minimum.reduceat(flat * f, starts) >> 24).astype(np.uint16) for f in factors], axis=1
+    )
+    found = []
+    for _ in range(32):
+        keys = np.ascontiguousarray(minhash[:, rng.permutation(64)[:4]]).view(np.uint64).ravel()
+        for pairs in _neighbours(keys, window=3):
+            pairs = pairs[keys[pairs[:, 0]] >> 32 == keys[pairs[:, 1]] >> 32]
+            found.append(
+                pairs[(minhash[pairs[:, 0]] == minhash[pairs[:, 1]]).mean(axis=1) >= threshold - 0.15]
+            )
+    confirmed = []
+    for first, second in _distinct(found, len(wordings)).tolist():
+        a, b = set(shingles[first].tolist()), set(shingles[second].tolist())
+        shared = len(a & b)
+        if shared >= threshold * (len(a) + len(b) - shared):
+            confirmed.append((first, second))
+    return np.array(confirmed, dtype=int).reshape(-1, 2)
+
+
+def text_clusters(texts: pd.Series, threshold: float) -> np.ndarray:
+    """A number shared by texts that are the same or nearly so; -1 for short texts."""
+    codes, wordings = pd.factorize(np.array([_wording(text) or None for text in texts], dtype=object))
+    if len(wordings) == 0:
+        return codes
+    return np.where(codes < 0, -1, components(len(wordings), _similar_texts(wordings, threshold))[codes])
+
+
+def image_clusters(thumbnails: Sequence[bytes]) -> np.ndarray:
+    """A number shared by pictures that differ only by scale, compression, a caption or a slight crop."""
+    pixels = np.frombuffer(b"".join(thumbnails), dtype=np.uint8).reshape(-1, THUMBNAIL_SIDE**2 + 3)
+    grey, colour = pixels[:, :-3].astype(np.float32), pixels[:, -3:].astype(int)
+    contrast = grey.std(axis=1)
+    grey = (grey - grey.mean(axis=1, keepdims=True)) / np.maximum(contrast, 1)[:, None] / THUMBNAIL_SIDE
+    rng = np.random.default_rng(0)
+    # Signs of random projections: pictures that correlate at 0.93 differ in about 12% of them.
+    signs = grey @ rng.standard_normal((THUMBNAIL_SIDE**2, 256), dtype=np.float32) > 0
+    sketch = np.packbits(signs, axis=1)
+    words = sketch.view(np.uint64)
+    found = []
+    for _ in range(32):
+        keys = np.ascontiguousarray(sketch[:, rng.permutation(32)[:8]]).view(np.uint64).ravel()
+        for pairs in _neighbours(keys, window=8):
+            found.append(pairs[np.bitwise_count(words[pairs[:, 0]] ^ words[pairs[:, 1]]).sum(axis=1) <= 48])
+    pairs = _distinct(found, max(len(pixels), 1))
+    confirmed = [
+        part[
+            (np.einsum("ij,ij->i", grey[part[:, 0]], grey[part[:, 1]]) >= _MIN_CORRELATION)
+            & (contrast[part].min(axis=1) >= _MIN_CONTRAST)
+            & (np.abs(colour[part[:, 0]] - colour[part[:, 1]]).max(axis=1) <= _MAX_COLOUR_SHIFT)
+        ]
+        for part in np.array_split(pairs, len(pairs) // 50_000 + 1)
+    ]
+    return components(len(pixels), np.concatenate(confirmed))

@@ -1,0 +1,31 @@
+"""Posts as a reader finds them, before anything is checked, dropped or split."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+# `label` is 'fake', 'real' or ''; `images` is the cell that names them, to be found under `image_root`;
+# `split` is the one that the data gives; `reason` says why a post is dropped, and is '' while it is kept.
+_FIELDS = ["file", "row", "id", "text", "label", "images", "image_root", "event", "domain", "split", "reason"]
+
+
+@dataclass
+class Source:
+    name: str
+    format: str
+    posts: pd.DataFrame
+    published_split: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def post_frame(file: Path, rows: list[int], **fields: list[str] | str) -> pd.DataFrame:
+    given = {"file": str(file), "row": rows} | fields
+    return pd.DataFrame({name: given.get(name, "") for name in _FIELDS})
+
+
+def drop(posts: pd.DataFrame, which: pd.Series, reason: str | pd.Series) -> None:
+    """Give a reason to the chosen posts that have none yet."""
+    posts["reason"] = posts.reason.mask(
+        which.reindex(posts.index, fill_value=False) & (posts.reason == ""), reason
+    )

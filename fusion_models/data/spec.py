@@ -1,0 +1,93 @@
+"""The `data:` mapping of a space file."""
+
+import codecs
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Role = Literal["id", "text", "label", "image", "event", "domain", "split"]
+Verdict = Literal["fake", "real", "drop"]
+_VERDICTS = ("fake", "real", "drop")
+
+
+def label_key(value: object) -> str:
+    """One spelling for a label, whether it came as True, 'TRUE', 1, '1.0' or '1,0'."""
+    key = str(value).strip().casefold()
+    whole, _, fraction = key.replace(",", ".").partition(".")
+    return whole if whole.lstrip("-").isdigit() and not fraction.strip("0") else key
+
+
+class DataSpec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    path: str = Field("demo", description="A table, a folder of tables, a published corpus, or 'demo'.")
+    format: Literal["table", "mediaeval", "weibo", "datafountain", "fakeddit"] | None = Field(
+        None, description="How to read the path. Recognised from files and headers when left out."
+    )
+    encoding: str | None = Field(None, description="Encoding of text files. Recognised when left out.")
+    columns: dict[Role, str | None] = Field(
+        default_factory=dict, description="The column for each role, as in {text: body}; null ignores a role."
+    )
+    labels: dict[str, Verdict] = Field(
+        default_factory=dict, description="What each label means, as in {0: fake, 1: real, satire: drop}."
+    )
+    images: str | None = Field(None, description="Folder of the images. By default, the table's folder.")
+    split: Literal["given", "groups", "events", "files"] | None = Field(
+        None, description="Where the test posts come from. By default 'given' if possible, else 'groups'."
+    )
+    validation: Literal["given", "groups", "events", "random"] | None = Field(
+        None, description="Where validation posts come from. By default 'given' if possible, else 'groups'."
+    )
+    val_share: float = Field(0.15, gt=0, lt=1, description="Share of development posts held out to validate.")
+    test_share: float = Field(0.2, gt=0, lt=1, description="Share of posts in a test split of our making.")
+    folds: int = Field(1, ge=1, le=20, description="Above 1: K-fold validation over the development posts.")
+    test_events: list[str] = Field(default_factory=list, description="Test on these events, and no others.")
+    split_seed: int = Field(0, ge=0, description="Seed of the splits of our making.")
+    text_similarity: float = Field(
+        0.75, ge=0.5, le=1, description="Overlap of word pairs from which two texts are near-duplicates."
+    )
+    allow_missing_images: bool = Field(False, description="Go on when over 20% of the posts have no image.")
+    keep_test_duplicates: bool | None = Field(
+        None,
+        description="Keep development posts that duplicate a test post. By default they are left out, "
+        "except from a published split that has few.",
+    )
+    source_domains: list[str] | None = Field(
+        None, description="Domains that PMFD pretrains on. By default, the largest half."
+    )
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _normalise_labels(cls, labels: Any) -> Any:
+        if not isinstance(labels, dict):
+            return labels
+        if all(key in _VERDICTS for key in labels) and any(v not in _VERDICTS for v in labels.values()):
+            # Written the other way round: {fake: [pants-fire, false], real: true}.
+            return {
+                label_key(value): verdict
+                for verdict, values in labels.items()
+                for value in (values if isinstance(values, list) else [values])
+            }
+        numbered = {"1": "fake", "0": "real"}
+        return {label_key(k): numbered.get(label_key(v), label_key(v)) for k, v in labels.items()}
+
+    @field_validator("test_events", "source_domains", mode="before")
+    @classmethod
+    def _allow_one_name(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str | int) else names
+
+    @field_validator("encoding")
+    @classmethod
+    def _know_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"'{name}' is not an encoding; use a name such as utf-8 or gbk") from None
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.folds > 1 and self.validation == "given":
+            raise ValueError("'folds' makes its own validation splits; remove 'validation: given'")
+        if self.test_events and self.split in ("groups", "files"):
+            raise ValueError(f"'test_events' names the test split; remove 'split: {self.split}'")
+        return self

@@ -1,0 +1,150 @@
+"""Train, validation and test splits that keep duplicates on one side.
+
+The test posts are settled first. Validation is then drawn without a look at their labels.
+"""
+
+import numpy as np
+import pandas as pd
+
+from fusion_models.data.links import duplicating, find_groups
+from fusion_models.data.source import Source, drop
+from fusion_models.data.spec import DataSpec
+from fusion_models.errors import InputError, nearest_name
+
+# A published split stays comparable with papers as long as the leak is too small to matter much.
+MAX_PUBLISHED_LEAK = 0.05
+TEST_DUPLICATE = "duplicates a test post"
+
+
+def _class_counts(units: np.ndarray, fake: np.ndarray) -> np.ndarray:
+    return np.bincount(units * 2 + fake, minlength=2 * (units.max(initial=0) + 1)).reshape(-1, 2)
+
+
+def hold_out(units: np.ndarray, fake: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Choose whole units that hold about `share` of each class, from many small units where possible."""
+    counts = _class_counts(units, fake)
+    target, sizes = counts.sum(axis=0) * share, counts.sum(axis=1)
+    order, chosen = rng.permutation(len(counts)), np.zeros(len(counts), dtype=bool)
+    real_gap, fake_gap = target.tolist()
+    for cap in target.sum() * np.array([0.1, 0.25, 0.5, 2]):
+        candidates = order[~chosen[order] & (sizes[order] <= cap)]
+        for unit, (reals, fakes) in zip(candidates, counts[candidates].tolist(), strict=True):
+            if (real_gap - reals) ** 2 + (fake_gap - fakes) ** 2 < real_gap**2 + fake_gap**2:
+                chosen[unit], real_gap, fake_gap = True, real_gap - reals, fake_gap - fakes
+        if abs(real_gap) + abs(fake_gap) <= 0.15 * target.sum():
+            break
+    for has_class in counts.T > 0:
+        if not chosen[has_class].any() and has_class.sum() > 1:
+            chosen[min(order[has_class[order]], key=lambda unit: sizes[unit])] = True
+    return chosen[units]
+
+
+def deal_folds(units: np.ndarray, fake: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Deal whole units, large ones first, each to the fold that has least of its classes."""
+    counts = _class_counts(units, fake)
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    load, fold_of = np.zeros((folds, 2)), np.zeros(len(counts), dtype=int)
+    for unit in np.argsort(-counts.sum(axis=1) * rng.uniform(0.7, 1.3, len(counts))):
+        fold_of[unit] = (load @ shares[unit]).argmin()
+        load[fold_of[unit]] += shares[unit]
+    return fold_of[units]
+
+
+def _draw(
+    posts: pd.DataFrame, pool: pd.Index, links: pd.DataFrame, by: str, share: float, folds: int, seed: int
+) -> pd.Series:
+    """For each post of the pool, the fold that holds it out, or -1."""
+    groups = pd.Series(find_groups(pool, links), index=pool)
+    units = np.arange(len(pool)) if by == "random" else groups.to_numpy()
+    if by == "events":
+        events = _events(posts)[pool]
+        units = pd.factorize(("event " + events).where(events != "", groups.astype(str)))[0]
+    fake, rng = (posts.label[pool] == "fake").to_numpy(), np.random.default_rng(seed)
+    drawn = deal_folds(units, fake, folds, rng) if folds > 1 else hold_out(units, fake, share, rng) - 1
+    fold = pd.Series(drawn, index=pool)
+    if by == "events":
+        # Events are whole now, but a text or image may span two: it stays where most of its posts are.
+        sizes = fold.groupby([groups, fold]).transform("size")
+        home = fold[sizes.groupby(groups).transform("idxmax")].to_numpy()
+        drop(posts, fold != home, "duplicates a post across held-out events")
+    return fold
+
+
+def _events(posts: pd.DataFrame) -> pd.Series:
+    if (posts.event == "").all():
+        raise InputError(
+            f"{posts.file.iloc[0]}: a split by events needs events, and the data names none. "
+            "Add an 'event' column, or split by groups."
+        )
+    return posts.event
+
+
+def mark_given_test(source: Source, spec: DataSpec) -> str:
+    """Settle what the data and the settings say about the test split; '' if it is ours to draw."""
+    posts = source.posts
+    if spec.split == "files" and source.format != "weibo":
+        raise InputError(f"{spec.path}: 'split: files' is for the Weibo corpus. Use given, groups or events.")
+    if spec.split == "groups" or (
+        spec.split == "events" and source.format != "weibo" and not spec.test_events
+    ):
+        posts["split"] = ""
+    elif posts.split.isin(["train", "val"]).any():
+        drop(posts, posts.split == "", "no split")
+    if spec.test_events:
+        events = _events(posts).str.casefold()
+        for name in spec.test_events:
+            if not (events == name.casefold()).any():
+                cure = nearest_name(name, set(posts.event) - {""})
+                raise InputError(f"{spec.path}: test_events names '{name}', which no post has. {cure}")
+        named = events.isin([name.casefold() for name in spec.test_events])
+        drop(posts, (posts.split == "test") & ~named, "test post outside test_events")
+        posts["split"] = posts.split.mask(named, "test")
+        return f"test events {', '.join(spec.test_events)}"
+    if (posts.split == "test").any():
+        return "published test split" if source.published_split else "given test split"
+    if spec.split == "given":
+        raise InputError(
+            f"{spec.path}: the data gives no test split. Add a 'split' column, or remove 'split: given'."
+        )
+    return ""
+
+
+def split_posts(source: Source, links: pd.DataFrame, spec: DataSpec, given_test: str) -> tuple[str, str]:
+    """Fill in `split` and `fold`; return how the splits were made, as a phrase, and the kind of validation."""
+    posts = source.posts
+
+    def kept(*splits: str) -> pd.Index:
+        return posts.index[(posts.reason == "") & posts.split.isin(splits)]
+
+    posts["split"] = posts.split.replace("", "train")
+    test_by = "events" if spec.split == "events" else "groups"
+    if not given_test:
+        fold = _draw(posts, kept("train"), links, test_by, spec.test_share, 1, spec.split_seed)
+        posts.loc[fold.index[fold == 0], "split"] = "test"
+
+    leaking = duplicating(links, kept("train", "val"), kept("test"))
+    keep = spec.keep_test_duplicates
+    if keep is None:
+        affected = duplicating(links, kept("test"), leaking)
+        as_published = source.published_split and bool(given_test) and not spec.test_events
+        keep = as_published and len(affected) <= MAX_PUBLISHED_LEAK * len(kept("test"))
+    if not keep:
+        drop(posts, pd.Series(True, index=leaking), TEST_DUPLICATE)
+
+    has_validation = bool((posts.split == "val").any())
+    by = spec.validation or ("given" if has_validation and spec.folds == 1 else "groups")
+    if by == "given" and not has_validation:
+        raise InputError(f"{spec.path}: the data gives no validation split. Remove 'validation: given'.")
+    development = kept("train", "val")
+    if by == "given":
+        fold = (posts.split[development] == "val") - 1
+    else:
+        fold = _draw(posts, development, links, by, spec.val_share, spec.folds, spec.split_seed + 1)
+    posts["fold"] = fold.reindex(posts.index, fill_value=-1)
+    posts.loc[development, "split"] = np.where(fold == 0, "val", "train")
+
+    validation = {"given": "given validation split", "random": "random validation (leaky)"}.get(
+        by, f"validation by held-out {by}"
+    )
+    folds = f"{spec.folds}-fold " if spec.folds > 1 else ""
+    return f"{given_test or f'test by held-out {test_by}'}, {folds}{validation}", by
