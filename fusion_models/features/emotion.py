@@ -24,7 +24,7 @@ _WORD_COUNTS = ("first", "second", "third", "negation", "degree", "positive", "n
 AUXILIARY_COLUMNS = (*_SYMBOLS, *_WORD_COUNTS, "capital_words", "capital_letters")
 
 _EMOTICON = regex.compile(
-    r"\[(?:\p{Han}{1,6}|[a-z]{2,5}\p{Han}{0,4})\]"  # Weibo's [怒]
+    r"\[(?:\p{Han}{1,6}[a-z]{0,4}|[a-z]{2,5}\p{Han}{0,4})\]"  # Weibo's [怒]
     r"|(?=\p{Extended_Pictographic}|\p{Regional_Indicator})\X"
     r"|(?<![A-Za-z0-9:])(?:>?[:;=]'?-?(?:[()]|[DPpOo/](?![A-Za-z0-9/]))|(?:</?3|[xX]D|\^_?\^|T_T)(?![A-Za-z0-9]))"
 )

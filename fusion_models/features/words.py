@@ -30,6 +30,7 @@ _VECTOR_FORM = "Use a GloVe or word2vec text file in UTF-8: on each line a word,
 
 def normalise(text: str) -> str:
     """Undo HTML escapes and full-width forms, and put placeholders for links and mentions. Case stays."""
+    text = text.replace("\\n", "\n")  # one-line-per-post files spell out their line breaks
     text = _LINK.sub(f" {URL} ", html.unescape(text))
     return _MENTION.sub(f" {MENTION} ", unicodedata.normalize("NFKC", text).replace("’", "'"))
 

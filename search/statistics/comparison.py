@@ -1,0 +1,128 @@
+"""Ablation tables in long form: variants against the full model, factorial effects, scores by subset."""
+
+import math
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion_models.metrics import METRICS, score
+from search.statistics.inference import ALPHA, estimate, holm
+from search.statistics.jackknife import GroupedPosts, Scores
+
+REFERENCE = "full"
+BASELINE = "majority baseline"
+SMALLEST_DIFFERENCE = 0.0005  # anything less prints as 0.000
+_TEST_COLUMNS = ["delta", "ci_low", "ci_high", "p_holm", "verdict", "seeds"]
+
+
+def compare(
+    labels: np.ndarray, groups: np.ndarray, probs: dict[str, np.ndarray], majority_label: int
+) -> pd.DataFrame:
+    """Each variant, and the majority baseline, against "full". probs: [seeds, posts], paired by seed."""
+    seeds = _seed_count(probs)
+    posts = GroupedPosts(labels, groups)
+    full = posts.scores(probs[REFERENCE])
+
+    def against_full(name: str, scores: Scores) -> list[dict[str, Any]]:
+        return [
+            {"variant": name, **test, **_spread(by_seed)}
+            for test, by_seed in zip(_tests(scores - full, posts), scores.whole, strict=True)
+        ]
+
+    reference = pd.DataFrame(against_full(REFERENCE, full))
+    reference = reference.assign(ci_low=np.nan, ci_high=np.nan, p_holm=np.nan, verdict="")
+    variants = [
+        row for name in probs if name != REFERENCE for row in against_full(name, posts.scores(probs[name]))
+    ]
+    baseline = posts.scores(np.full((seeds, len(labels)), float(majority_label)))
+    baseline.whole[METRICS.index("loss")] = np.nan  # it gives a label, not a probability
+    families = [_judge(rows) for rows in (variants, against_full(BASELINE, baseline)) if rows]
+    table = pd.concat([reference, *families], ignore_index=True)
+    return table[["variant", "metric", "mean", "std", *_TEST_COLUMNS]]
+
+
+def factorial_effects(
+    labels: np.ndarray,
+    groups: np.ndarray,
+    probs: dict[str, np.ndarray],
+    settings: dict[str, dict[str, bool]],
+) -> pd.DataFrame:
+    """Main effects (on minus off) and two-way interactions (a difference of differences) of switches.
+
+    An effect is averaged over the settings of the other switches at which all its cells were run:
+    `comparisons` of the `possible` ones. With none it is NaN.
+    """
+    seeds = _seed_count(probs)
+    posts = GroupedPosts(labels, groups)
+    switches = list(next(iter(settings.values())))
+    cells = {
+        frozenset(switch for switch in switches if setting[switch]): posts.scores(probs[name])
+        for name, setting in settings.items()
+        if name in probs
+    }
+    unknown = posts.scores(np.full((seeds, len(labels)), np.nan))
+    rows = []
+    for effect in [*combinations(switches, 1), *combinations(switches, 2)]:
+        corners = [on for size in range(len(effect) + 1) for on in combinations(effect, size)]
+        signs = {frozenset(on): (-1) ** (len(effect) - len(on)) for on in corners}
+        others = [
+            rest for rest in cells if rest.isdisjoint(effect) and all(rest | on in cells for on in signs)
+        ]
+        terms = (cells[rest | on] * (sign / len(others)) for rest in others for on, sign in signs.items())
+        first = next(terms, unknown)
+        support = {"comparisons": len(others), "possible": 2 ** (len(switches) - len(effect))}
+        rows += [
+            {"effect": " × ".join(effect), **test, **support} for test in _tests(sum(terms, first), posts)
+        ]
+    return _judge(rows)[["effect", "metric", *_TEST_COLUMNS, "comparisons", "possible"]]
+
+
+def breakdown(labels: np.ndarray, probs: dict[str, np.ndarray], by: pd.Series) -> pd.DataFrame:
+    """Each variant's scores within each value of `by`, such as an event or a domain, largest first."""
+    subsets = by.astype("string").fillna("").replace("", "(none)")
+    rows = []
+    for subset, size in subsets.value_counts().items():
+        chosen = (subsets == subset).to_numpy(bool)
+        own_labels = np.asarray(labels)[chosen]
+        facts = {"subset": subset, "posts": size, "fake": int(own_labels.sum())}
+        for name, variant in probs.items():
+            for metric, by_seed in score(own_labels, np.atleast_2d(variant)[:, chosen]).items():
+                rows.append({**facts, "variant": name, "metric": f"test_{metric}", **_spread(by_seed)})
+    return pd.DataFrame(rows)
+
+
+def _seed_count(probs: dict[str, np.ndarray]) -> int:
+    shapes = {name: np.atleast_2d(variant).shape for name, variant in probs.items()}
+    if len(set(shapes.values())) != 1:
+        raise ValueError(f"Paired variants need the same seeds and posts, but the shapes are {shapes}.")
+    return next(iter(shapes.values()))[0]
+
+
+def _spread(by_seed: np.ndarray) -> dict[str, float]:
+    return {"mean": by_seed.mean(), "std": by_seed.std(ddof=1) if len(by_seed) > 1 else math.nan}
+
+
+def _tests(contrast: Scores, posts: GroupedPosts) -> list[dict[str, Any]]:
+    seeds = contrast.whole.shape[1]
+    return [
+        {
+            "metric": f"test_{metric}",
+            "delta": found.mean,
+            "ci_low": found.mean - found.margin(),
+            "ci_high": found.mean + found.margin(),
+            "p": found.p_value() if seeds > 1 else math.nan,  # one seed says nothing of seed noise
+            "seeds": seeds,
+        }
+        for metric, found in estimate(contrast, posts).items()
+    ]
+
+
+def _judge(family: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(family)
+    table["p_holm"] = table.groupby("metric")["p"].transform(lambda p: holm(p.to_numpy()))
+    is_clear = (table["p_holm"] < ALPHA) & (table["delta"].abs() >= SMALLEST_DIFFERENCE)
+    is_gain = (table["delta"] > 0) != (table["metric"] == "test_loss")
+    table["verdict"] = np.where(is_clear, np.where(is_gain, "helps", "hurts"), "cannot tell")
+    return table

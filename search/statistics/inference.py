@@ -1,0 +1,92 @@
+"""From scores by seed and left-out group to intervals and p-values. docs/statistics.md has the method."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logit, stdtrit
+
+from fusion_models.metrics import METRICS
+from search.statistics.jackknife import GroupedPosts, Scores
+
+ALPHA = 0.05
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The mean over seeds of one metric, or of a contrast in it, and the two parts of its variance."""
+
+    mean: float
+    variances: np.ndarray  # from seeds, from groups
+    freedoms: np.ndarray  # their degrees of freedom
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.variances.sum())
+
+    def margin(self, alpha: float = ALPHA) -> float:
+        """Half the interval. Cochran and Cox: each part brings its own t quantile."""
+        if self.error < _ROUNDING:
+            return 0.0
+        return float(self.variances @ -stdtrit(self.freedoms, alpha / 2)) / self.error
+
+    def p_value(self) -> float:
+        """The level at which the interval just reaches zero."""
+        if math.isnan(self.mean + self.error):
+            return math.nan
+        if abs(self.mean) < _ROUNDING:
+            return 1.0
+        # Even groups that all agree say no more than a sign test does.
+        floor = max(0.5 ** float(self.freedoms[1]), _ROUNDING)
+        if self.margin(floor) <= abs(self.mean):
+            return floor
+        log_p = brentq(lambda log: self.margin(math.exp(log)) - abs(self.mean), math.log(floor), 0)
+        return math.exp(log_p)
+
+
+def estimate(scores: Scores, posts: GroupedPosts) -> dict[str, Estimate]:
+    """Obuchowski and Rockette's variance: the seeds' spread, plus the test noise that all seeds share."""
+    _, seeds, groups = scores.left_out.shape
+    shifts = scores.left_out - scores.whole[..., None]
+    from_groups = np.square(shifts.mean(1)).sum(-1)
+    from_seeds = np.zeros(len(METRICS))
+    if seeds > 1:
+        from_seeds = scores.whole.var(1, ddof=1) / seeds
+        # Test noise that differs from seed to seed is in the seeds' spread already.
+        from_groups = np.maximum(from_groups - shifts.var(1, ddof=1).sum(-1) / seeds, 0)
+    variances = np.stack([from_seeds, from_groups * (groups - 1) / groups], axis=1)
+    freedoms = np.maximum([seeds - 1, posts.effective_groups - 1], 1)
+    means = scores.whole.mean(1).tolist()
+    return {name: Estimate(means[row], variances[row], freedoms) for row, name in enumerate(METRICS)}
+
+
+def intervals(labels: np.ndarray, groups: np.ndarray, probs: np.ndarray) -> dict[str, tuple[float, float]]:
+    """95% intervals for one model's mean test scores. probs: [seeds, posts]."""
+    posts = GroupedPosts(labels, groups)
+    bounds = {}
+    for metric, found in estimate(posts.scores(probs), posts).items():
+        mean, margin = found.mean, found.margin()
+        reach = np.array([-margin, margin])
+        # A score's error is lopsided near its limits, hence the log and logit scales.
+        if math.isnan(margin):
+            low, high = reach
+        elif metric == "loss":
+            low, high = mean * np.exp(reach / mean)
+        elif 0 < mean < 1:
+            low, high = expit(logit(mean) + reach / (mean * (1 - mean)))
+        else:  # a perfect score has no spread: Clopper and Pearson's bound, counting groups
+            bound = (ALPHA / 2) ** (1 / posts.effective_groups)
+            low, high = (bound, 1.0) if mean else (0.0, 1 - bound)
+        bounds[metric] = (float(low), float(high))
+    return bounds
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's step-down adjustment. A NaN is a test that was not made: it stays, and does not count."""
+    order = np.argsort(p_values)
+    remaining = np.isfinite(p_values).sum() - np.arange(len(order))
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * remaining), 1)
+    return adjusted
