@@ -30,7 +30,8 @@ def score(labels: np.ndarray, probs: np.ndarray, weights: np.ndarray | None = No
     ordered_pairs = (weight_below(probs, weights * ~fake) * weights * fake).sum(-1)
     scores = score_totals(**totals, ordered_pairs=ordered_pairs)
     diverged = np.isnan(probs).any(-1)
-    return {name: np.where(diverged, np.nan, scores[name]) for name in METRICS}
+    # [()] turns one model's 0-d array into a NumPy float, which json and MLflow accept.
+    return {name: np.where(diverged, np.nan, scores[name])[()] for name in METRICS}
 
 
 def post_terms(fake: np.ndarray, probs: np.ndarray) -> dict[str, np.ndarray]:

@@ -21,10 +21,23 @@ _PAGE_LINES = 42
 
 _LATEX = {
     **{mark: "\\" + mark for mark in "&%$#{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", "_": r"\_\allowbreak{}"},
-    **{"-": "-{}", "/": r"/\allowbreak{}", "–": "--", "−": "$-$", "+": "$+$", "±": r"$\pm$"},
-    **{"×": r"$\times$", "Δ": r"$\Delta$", "λ": r"$\lambda$"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "`": r"\textasciigrave{}",
+    "_": r"\_\allowbreak{}",
+    "-": "-{}",
+    "/": r"/\allowbreak{}",
+    "–": "--",
+    "−": "$-$",
+    "+": "$+$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "Δ": r"$\Delta$",
+    "λ": r"$\lambda$",
 }
 _LATEX_OPENING = r"""% \input this file into a paper that loads booktabs, or compile it as it is.
 \expandafter\ifx\csname @nodocument\endcsname\relax\def\aftertables{}\else

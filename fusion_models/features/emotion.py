@@ -58,17 +58,16 @@ def _describe(text: str, lexicon: Lexicon, known: set[str]) -> dict[str, dict[st
     for clause in clauses:
         factors = [lexicon.modifiers.get(word, 1.0) for word in clause]
         for index, word in enumerate(clause):
-            if word not in known:
-                continue
+            stem = next((form for form in (word, *_stems(word)) if form in lexicon.words), word)
             scale = math.prod(factors[max(index - MODIFIER_WINDOW, 0) : index])
-            for emotion, strength in lexicon.words.get(word, {}).items():
+            for emotion, strength in lexicon.words.get(stem, {}).items():
                 matches[emotion] += scale
                 intensity[emotion] += scale * strength
             if word in lexicon.modifiers:
                 counts["negation" if factors[index] < 0 else "degree"] += 1
             elif word in lexicon.pronouns:
                 counts[lexicon.pronouns[word]] += 1
-            elif polarity := scale * lexicon.polarity.get(word, 0.0):
+            elif polarity := scale * lexicon.polarity.get(word, lexicon.polarity.get(stem, 0.0)):
                 counts["positive" if polarity > 0 else "negative"] += 1
                 counts["polarity"] += polarity
 
@@ -92,7 +91,7 @@ def _mood(emoticon: str, lexicon: Lexicon) -> str:
 
 
 def _entries(words: list[str], lexicon: Lexicon, known: set[str]) -> Iterator[str]:
-    """The words in the lexicon's own spelling: phrases joined, Chinese modifiers split off, stems."""
+    """The words in the lexicon's own spelling: phrases joined, Chinese modifiers split off."""
     start = 0
     while start < len(words):
         word = words[start]
@@ -103,10 +102,7 @@ def _entries(words: list[str], lexicon: Lexicon, known: set[str]) -> Iterator[st
                 start = end
                 break
         else:
-            if is_chinese:
-                yield from _split_modifier(word, lexicon)
-            else:
-                yield next((stem for stem in _stems(word) if stem in lexicon.words), word)
+            yield from _split_modifier(word, lexicon) if is_chinese else [word]
             start += 1
 
 

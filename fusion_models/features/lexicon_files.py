@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import unicodedata
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -88,7 +89,10 @@ def _read_rows(path: Path) -> list[_Row]:
         raise InputError(f"{path}, line {line}: not UTF-8. Save it as 'CSV UTF-8' or as .xlsx.") from error
     except (OSError, KeyError, csv.Error, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: cannot read the lexicon ({error}). {_FORMS}") from error
-    rows = [_Row(f"{path}, line {n}", [cell.strip() for cell in cells]) for n, cells in enumerate(table, 1)]
+    rows = [
+        _Row(f"{path}, line {n}", [unicodedata.normalize("NFKC", cell).strip() for cell in cells])
+        for n, cells in enumerate(table, 1)
+    ]
     # A row with one filled cell is a title, a note or part of NRC's terms of use.
     return [row for row in rows if sum(map(bool, row.cells)) > 1]
 
@@ -123,10 +127,13 @@ def _nrc_entries(rows: list[_Row]) -> Iterator[_Entry]:
     for index, row in enumerate(rows):
         names = [cell.lower() for cell in row.cells]
         named = sum(name in _NRC_NAMES for name in names)
-        if named and any(_number(cell) is not None for cell in row.cells):
-            return _nrc_long_entries(rows[index:], rows[index - 1].cells if index else [])
         if named > 2:
             return _nrc_wide_entries(rows[index + 1 :], names)
+        if named:
+            # A row with a number in it is no header, but an entry with a misspelt emotion.
+            if index and all(_number(cell) is None for cell in rows[index - 1].cells):
+                return _nrc_long_entries(rows[index:], rows[index - 1].cells)
+            return _nrc_long_entries(rows[max(index - 1, 0) :], [])
     return iter(())
 
 

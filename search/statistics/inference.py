@@ -21,6 +21,7 @@ class Estimate:
     mean: float
     variances: np.ndarray  # from seeds, from groups
     freedoms: np.ndarray  # their degrees of freedom
+    groups: int
 
     @property
     def error(self) -> float:
@@ -39,7 +40,7 @@ class Estimate:
         if abs(self.mean) < _ROUNDING:
             return 1.0
         # Even groups that all agree say no more than a sign test does.
-        floor = max(0.5 ** float(self.freedoms[1]), _ROUNDING)
+        floor = max(0.5 ** (self.groups - 1), _ROUNDING)
         if self.margin(floor) <= abs(self.mean):
             return floor
         log_p = brentq(lambda log: self.margin(math.exp(log)) - abs(self.mean), math.log(floor), 0)
@@ -56,10 +57,11 @@ def estimate(scores: Scores, posts: GroupedPosts) -> dict[str, Estimate]:
         from_seeds = scores.whole.var(1, ddof=1) / seeds
         # Test noise that differs from seed to seed is in the seeds' spread already.
         from_groups = np.maximum(from_groups - shifts.var(1, ddof=1).sum(-1) / seeds, 0)
-    variances = np.stack([from_seeds, from_groups * (groups - 1) / groups], axis=1)
+    from_groups *= (groups - 1) / groups if groups > 1 else math.nan
+    variances = np.stack([from_seeds, from_groups], axis=1)
     freedoms = np.maximum([seeds - 1, posts.effective_groups - 1], 1)
     means = scores.whole.mean(1).tolist()
-    return {name: Estimate(means[row], variances[row], freedoms) for row, name in enumerate(METRICS)}
+    return {name: Estimate(means[row], variances[row], freedoms, groups) for row, name in enumerate(METRICS)}
 
 
 def intervals(labels: np.ndarray, groups: np.ndarray, probs: np.ndarray) -> dict[str, tuple[float, float]]:
