@@ -28,7 +28,7 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "`": r"\textasciigrave{}",
-    "_": r"\_\allowbreak{}",
+    "_": r"\_\penalty100{}",
     "-": "-{}",
     "/": r"/\allowbreak{}",
     "–": "--",
@@ -163,7 +163,7 @@ def _latex(panel: _Panel, rows: list[tuple[str, ...]], caption: str) -> str:
 
     def line(name: str, *cells: str) -> str:
         # The braces keep a leading [ or * from being read as an option of the line before.
-        first = (r"\raggedright" if wraps else "") + f"{{{_latex_text(name)}}}"
+        first = (r"\raggedright\hangindent=1em" if wraps else "") + f"{{{_latex_text(name)}}}"
         return " & ".join([first, *map(_latex_text, cells)]) + r" \\"
 
     title = _latex_text(f"{caption.rstrip('. ')}. {panel.note}")
