@@ -51,6 +51,7 @@ def audit_posts(read: pd.DataFrame, posts: pd.DataFrame, links: pd.DataFrame) ->
     parts = {split: posts[posts.split == split] for split in SPLIT_NAMES}
     sizes = {split: part.group.value_counts() for split, part in parts.items()}
     return {
+        "files": list(read.file.unique()),
         "read": len(read),
         "kept": len(posts),
         "dropped": read.reason[read.reason != ""].value_counts().to_dict(),
@@ -61,6 +62,10 @@ def audit_posts(read: pd.DataFrame, posts: pd.DataFrame, links: pd.DataFrame) ->
             | {"groups": len(sizes[split]), "largest_group": int(max(sizes[split], default=0))}
             for split, part in parts.items()
         },
+        "folds": [
+            {"posts": len(part), **_labels(part), "largest_group": int(part.group.value_counts().max())}
+            for _, part in posts[posts.fold >= 0].groupby("fold")
+        ],
         "events": _breakdown(posts, "event"),
         "domains": _breakdown(posts, "domain"),
         "images": {
@@ -97,10 +102,13 @@ def warnings_for(audit: dict[str, Any]) -> list[str]:
                 f"{leak['posts']:,} of {counts['posts']:,} {name} posts share a text or image with a "
                 f"{'training' if split == 'val' else 'development'} post. {cures[split]}"
             )
-        if counts["largest_group"] > max(_DECISIVE_SHARE * counts["posts"], 10):
+    scored = {f"the {name} split": audit["splits"][split] for split, name in list(SPLIT_NAMES.items())[1:]}
+    scored |= {f"validation fold {number}": fold for number, fold in enumerate(audit["folds"][1:], start=2)}
+    for name, counts in scored.items():
+        if (largest := counts["largest_group"]) > max(_DECISIVE_SHARE * counts["posts"], 10):
             warnings.append(
-                f"One group of duplicates is {counts['largest_group'] / counts['posts']:.0%} of the {name} "
-                f"split ({counts['largest_group']:,} posts), so it largely decides that score."
+                f"One group of duplicates is {largest / counts['posts']:.0%} of {name} "
+                f"({largest:,} posts), so it largely decides that score."
             )
     if events := audit["leaks"]["test"]["events"]:
         warnings.append(

@@ -38,7 +38,7 @@ def load_corpus(spec: DataSpec, needs_images: bool) -> Corpus:
 
 
 def inspect_corpus(spec: DataSpec, text_only: bool = False) -> Corpus:
-    """As `load_corpus`, with images if there are any; too few images or posts give a warning, not an error."""
+    """As `load_corpus`, with images if there are any. Too few images or posts give only a warning."""
     return _build(spec, not text_only, report_only=True)
 
 
@@ -78,7 +78,7 @@ def _build(spec: DataSpec, needs_images: bool, report_only: bool) -> Corpus:
         else:
             warnings.append(message)
 
-    links = find_links(read[read.reason == ""], images, spec.text_similarity)
+    links = find_links(read[read.reason == ""], images, spec)
     description, validation = split_posts(source, links, spec, given_test)
     posts = read[read.reason == ""].copy()
     posts["group"] = find_groups(posts.index, links)
@@ -116,7 +116,9 @@ def _no_images(read: pd.DataFrame, spec: DataSpec) -> str:
     named = read[read.image_problem.isin(["missing image", "broken image", "image too large"])]
     cure = "`use_image: false` under params to train on the text alone."
     if named.empty:
-        return f"{spec.path}: the model reads images, and the data has none. Add an 'image' column, or set {cure}"
+        return (
+            f"{spec.path}: the model reads images, but the data has none. Add an image column, or set {cure}"
+        )
     post = named.iloc[0]
     return (
         f"{post.file}, line {post.row}: {post.image_problem} '{post.images[:80]}', and no other post has a "
@@ -163,7 +165,8 @@ def _unusable_splits(posts: pd.DataFrame, spec: DataSpec) -> list[str]:
     return [
         f"{name} {'has one class' if part.any() else 'is empty'}, and each split needs fake and real posts. "
         f"The {len(posts):,} posts form {posts.group.nunique():,} groups of duplicates. Add posts, change "
-        "data.validation, data.folds or data.split_seed, or raise data.text_similarity."
+        "data.validation, data.folds or data.split_seed, or, if distinct posts count as duplicates, "
+        "raise data.text_similarity or data.image_similarity."
         for name, part in parts.items()
         if posts.label[part].nunique() < 2
     ]

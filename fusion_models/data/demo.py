@@ -19,7 +19,7 @@ from PIL import Image, ImageDraw
 
 from fusion_models.files import cache_folder
 
-_VERSION = 1  # raise it with any change to what is generated
+_VERSION = 3  # raise it with any change to what is generated
 _SIDE = 224
 _IMAGES_PER_EVENT = 10
 # How often each cue agrees with the label.
@@ -67,12 +67,12 @@ def _strong_words() -> list[str]:
 
 
 def _draw(rng: Random, sign: int, striped: bool) -> Image.Image:
-    image = Image.new("RGB", (_SIDE, _SIDE), (rng.randint(170, 220),) * 3)
+    image = Image.new("RGB", (_SIDE, _SIDE))
     pen = ImageDraw.Draw(image)
     # Patches of shade make each picture distinct to the near-duplicate search.
-    for left in range(0, _SIDE, 56):
-        for top in range(0, _SIDE, 56):
-            pen.rectangle((left, top, left + 56, top + 56), fill=(rng.randint(70, 255),) * 3)
+    for left in range(0, _SIDE, 28):
+        for top in range(0, _SIDE, 28):
+            pen.rectangle((left, top, left + 28, top + 28), fill=(rng.randint(50, 255),) * 3)
     if striped:
         for offset in range(rng.randrange(16), 2 * _SIDE, 16):
             pen.line((offset, 0, 0, offset), fill="black", width=3)
@@ -85,16 +85,21 @@ def _draw(rng: Random, sign: int, striped: bool) -> Image.Image:
     return image
 
 
-def _write_text(rng: Random, fake: bool, sign: int, topic: str, strong_words: list[str]) -> str:
+def _write_text(rng: Random, fake: bool, sign: int, topic: str, words: list[str], used: set[str]) -> str:
     def cue(reliability: float) -> bool:
         return fake == (rng.random() < reliability)
 
     source, named = rng.choice(_SOURCES[cue(_TEXT)]), _SIGNS[sign ^ cue(_BOTH)]
-    claim = f"{source} the {topic} {rng.choice(_THINGS)} {rng.randint(2, 99)} {rng.choice(_VERBS)} {named}"
+    thing, number = rng.choice(_THINGS), rng.randint(2, 99)
+    # A subject of its own keeps each text from being a near-duplicate of another.
+    while (subject := f"{topic} {thing} {number}") in used:
+        number += 1
+    used.add(subject)
+    claim = f"{source.capitalize()} the {subject} {rng.choice(_VERBS)} {named}"
     if not cue(_EMOTION):
-        return f"{claim[0].upper()}{claim[1:]} {rng.choice(_CALM)}."
-    word = rng.choice(strong_words)
-    return f"{claim[0].upper()}{claim[1:]}, {word.upper() if rng.random() < 0.3 else word}{'!' * rng.randint(1, 3)}"
+        return f"{claim} {rng.choice(_CALM)}."
+    word = rng.choice(words)
+    return f"{claim}, {word.upper() if rng.random() < 0.3 else word}{'!' * rng.randint(1, 3)}"
 
 
 def _generate(folder: Path) -> None:
@@ -102,6 +107,7 @@ def _generate(folder: Path) -> None:
     (folder / "images").mkdir(parents=True)
     events = [(split, topic) for split, topics in _EVENTS.items() for topic in topics.split()]
     rows = []
+    subjects: set[str] = set()
     for number, (split, topic) in enumerate(events, start=1):
         domain, leans_fake = _TOPICS[topic]
         shortcut = (_SHORTCUT if leans_fake else -_SHORTCUT) if split == "train" else 0
@@ -114,7 +120,7 @@ def _generate(folder: Path) -> None:
             rate = (_IMAGE if striped else 1 - _IMAGE) + shortcut
             fakes = min(max(sum(rng.random() < rate for _ in range(count)), 1), count - 1)
             for post in range(count):
-                text = _write_text(rng, post < fakes, sign, topic, strong_words)
+                text = _write_text(rng, post < fakes, sign, topic, strong_words, subjects)
                 rows.append((text, "fake" if post < fakes else "real", image, event, domain, split))
     rng.shuffle(rows)
     posts = pd.DataFrame(rows, columns=["text", "label", "image", "event", "domain", "split"])

@@ -11,6 +11,7 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -21,9 +22,8 @@ MIN_WORDS = 5  # shorter stock phrases would chain unrelated posts
 _MAX_TOKENS = 200
 _NOT_CONTENT = re.compile(r"https?:[!-~]*|www\.[!-~]+|\brt\b|@[a-z0-9_]+")
 _TOKEN = re.compile(rf"[{HAN}]|[^\W_{HAN}]+")
-_MIN_CORRELATION = 0.93
-_MIN_CONTRAST = 4  # flat pictures correlate by chance
-_MAX_COLOUR_SHIFT = 40
+_MIN_CONTRAST = 1  # flat pictures correlate by chance
+_MAX_COLOUR_SHIFT = 80
 
 
 def components(size: int, pairs: np.ndarray) -> np.ndarray:
@@ -94,26 +94,34 @@ def text_clusters(texts: pd.Series, threshold: float) -> np.ndarray:
     return np.where(codes < 0, -1, components(len(wordings), _similar_texts(wordings, threshold))[codes])
 
 
-def image_clusters(thumbnails: Sequence[bytes]) -> np.ndarray:
-    """A number shared by pictures that differ only by scale, compression, a caption or a slight crop."""
+def _detail(grey: np.ndarray) -> np.ndarray:
+    """Thumbnails without their broad shading: any two horizons would correlate otherwise."""
+    grey = grey.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE).astype(np.float32)
+    grey -= grey.mean(axis=1, keepdims=True)
+    grey -= grey.mean(axis=2, keepdims=True)
+    return (grey - gaussian_filter(grey, (0, 3, 3))).reshape(-1, THUMBNAIL_SIDE**2)
+
+
+def image_clusters(thumbnails: Sequence[bytes], threshold: float) -> np.ndarray:
+    """A number shared by pictures that differ by scale, compression, a filter, a caption or a slight crop."""
     pixels = np.frombuffer(b"".join(thumbnails), dtype=np.uint8).reshape(-1, THUMBNAIL_SIDE**2 + 3)
-    grey, colour = pixels[:, :-3].astype(np.float32), pixels[:, -3:].astype(int)
+    grey, colour = _detail(pixels[:, :-3]), pixels[:, -3:].astype(int)
     contrast = grey.std(axis=1)
-    grey = (grey - grey.mean(axis=1, keepdims=True)) / np.maximum(contrast, 1)[:, None] / THUMBNAIL_SIDE
+    grey /= np.maximum(contrast, _MIN_CONTRAST)[:, None] * THUMBNAIL_SIDE
     rng = np.random.default_rng(0)
-    # Signs of random projections: pictures that correlate at 0.93 differ in about 12% of them.
+    # Signs of random projections: pictures that correlate at 0.75 differ in about 59 of 256.
     signs = grey @ rng.standard_normal((THUMBNAIL_SIDE**2, 256), dtype=np.float32) > 0
     sketch = np.packbits(signs, axis=1)
     words = sketch.view(np.uint64)
     found = []
-    for _ in range(32):
+    for _ in range(96):
         keys = np.ascontiguousarray(sketch[:, rng.permutation(32)[:8]]).view(np.uint64).ravel()
-        for pairs in _neighbours(keys, window=8):
-            found.append(pairs[np.bitwise_count(words[pairs[:, 0]] ^ words[pairs[:, 1]]).sum(axis=1) <= 48])
+        for pairs in _neighbours(keys, window=4):
+            found.append(pairs[np.bitwise_count(words[pairs[:, 0]] ^ words[pairs[:, 1]]).sum(axis=1) <= 76])
     pairs = _distinct(found, max(len(pixels), 1))
     confirmed = [
         part[
-            (np.einsum("ij,ij->i", grey[part[:, 0]], grey[part[:, 1]]) >= _MIN_CORRELATION)
+            (np.einsum("ij,ij->i", grey[part[:, 0]], grey[part[:, 1]]) >= threshold)
             & (contrast[part].min(axis=1) >= _MIN_CONTRAST)
             & (np.abs(colour[part[:, 0]] - colour[part[:, 1]]).max(axis=1) <= _MAX_COLOUR_SHIFT)
         ]

@@ -96,7 +96,8 @@ class ImageFinder:
     @cached_property
     def _index(self) -> tuple[dict[str, list[str]], set[str]]:
         """Image files by name and by stem, and the names of the folders."""
-        files, folders = defaultdict(list), set()
+        files = defaultdict(list)
+        folders: set[str] = set()
         for folder, children, names in os.walk(self.root, followlinks=True):
             inside = folder[len(self.root) :].split(os.sep)[1:]
             children[:] = sorted(c for c in children if c[0] not in "._" and len(inside) < _SEARCH_DEPTH)

@@ -81,7 +81,7 @@ def _read_folder(folder: Path, spec: DataSpec, labelled: bool) -> Source:
         if file.suffix.lower() in TABLE_SUFFIXES
         and not file.name.lower().startswith((".", "~$", "readme", "license", "requirements"))
     ]
-    by_split = {
+    by_split: dict[Path, str] = {
         file: split
         for split in ("train", "val", "test")
         for file in files
@@ -121,6 +121,8 @@ def _read_files(files: dict[Path, str], spec: DataSpec, labelled: bool) -> Sourc
         split = files[table.path] or (_split_in_name(table.part) if len(tables) > 1 else "")
         frames.append(_read_table(table, roles, format_, split, spec, labelled))
         notes.append(f"Columns: {', '.join(f'{role} = {name}' for role, name in sorted(roles.items()))}.")
+        if not table.encoding.startswith("utf"):
+            notes.append(f"Text is read as {table.encoding}. If it looks garbled, set data.encoding.")
         if table.part and len(tables) > 1:
             notes.append(f"Read '{table.part}' of {table.path.name}.")
     posts = pd.concat(frames, ignore_index=True)

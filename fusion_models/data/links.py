@@ -8,6 +8,7 @@ import pandas as pd
 from fusion_models.data.duplicates import components, image_clusters, text_clusters
 from fusion_models.data.image_facts import ImageFacts, image_facts
 from fusion_models.data.images import ImageFinder
+from fusion_models.data.spec import DataSpec
 
 _MISSING = ImageFacts("missing image")
 
@@ -36,12 +37,12 @@ def attach_images(posts: pd.DataFrame) -> pd.DataFrame:
     return named
 
 
-def find_links(posts: pd.DataFrame, images: pd.DataFrame, text_similarity: float) -> pd.DataFrame:
+def find_links(posts: pd.DataFrame, images: pd.DataFrame, spec: DataSpec) -> pd.DataFrame:
     """A row (post, kind, exact, near) for each text and image of the posts.
 
     Rows with one `exact` hold the same content; rows with one `near`, the same or nearly the same.
     """
-    clusters = text_clusters(posts.text, text_similarity)
+    clusters = text_clusters(posts.text, spec.text_similarity)
     texts = pd.DataFrame(
         {"post": posts.index, "kind": "text", "exact": pd.factorize(posts.text)[0], "near": clusters}
     )
@@ -50,7 +51,7 @@ def find_links(posts: pd.DataFrame, images: pd.DataFrame, text_similarity: float
     exact, contents = pd.factorize(images.digest.where(images.problem == "", images.name))
     distinct = images.assign(exact=exact)[images.problem == ""].drop_duplicates("exact")
     near = np.arange(len(contents)) + len(contents)
-    near[distinct.exact.to_numpy()] = image_clusters(distinct.thumbnail.tolist())
+    near[distinct.exact.to_numpy()] = image_clusters(distinct.thumbnail.tolist(), spec.image_similarity)
     pictures = pd.DataFrame(
         {"post": images.post.astype(int), "kind": "image", "exact": exact, "near": near[exact]}
     )

@@ -46,6 +46,9 @@ class DataSpec(BaseModel):
     text_similarity: float = Field(
         0.75, ge=0.5, le=1, description="Overlap of word pairs from which two texts are near-duplicates."
     )
+    image_similarity: float = Field(
+        0.75, ge=0.7, le=1, description="Correlation of detail from which two images are near-duplicates."
+    )
     allow_missing_images: bool = Field(False, description="Go on when over 20% of the posts have no image.")
     keep_test_duplicates: bool | None = Field(
         None,

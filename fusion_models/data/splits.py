@@ -47,7 +47,8 @@ def deal_folds(units: np.ndarray, fake: np.ndarray, folds: int, rng: np.random.G
     for unit in np.argsort(-counts.sum(axis=1) * rng.uniform(0.7, 1.3, len(counts))):
         fold_of[unit] = (load @ shares[unit]).argmin()
         load[fold_of[unit]] += shares[unit]
-    return fold_of[units]
+    # The largest unit goes last, as the first fold also serves as the single validation split.
+    return folds - 1 - fold_of[units]
 
 
 def _draw(
@@ -104,7 +105,7 @@ def mark_given_test(source: Source, spec: DataSpec) -> str:
         return "published test split" if source.published_split else "given test split"
     if spec.split == "given":
         raise InputError(
-            f"{spec.path}: the data gives no test split. Add a 'split' column, or remove 'split: given'."
+            f"{spec.path}: the data gives no test split. Add a split column or remove 'split: given'."
         )
     return ""
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Table:
     header: list[str]
     header_line: int
     rows: list[Row]
+    encoding: str = "utf-8"
 
     def column(self, name: str) -> list[str]:
         if self.header.count(name) > 1:
@@ -56,14 +57,16 @@ def cell_text(value: Any) -> str:
     return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")).strip()
 
 
-def read_text(path: Path, encoding: str | None) -> str:
+def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
+    """A file's text, and the encoding that it was read in."""
     data = path.read_bytes()
+    encoding = (
+        encoding
+        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+        or "utf-8"
+    )
     try:
-        return data.decode(
-            encoding
-            or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-            or "utf-8"
-        ).lstrip("\ufeff")
+        return data.decode(encoding).lstrip("\ufeff"), encoding.lower()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(
@@ -84,10 +87,10 @@ def read_tables(path: Path, columns: Columns, encoding: str | None = None) -> li
         tables = [_from_grid(path, name, rows, columns) for name, rows in _sheets(path).items()]
     elif suffix == ".parquet":
         tables = [_parquet(path)]
-    elif "json" in suffix:
-        tables = _json(path, read_text(path, encoding), columns)
     else:
-        tables = [_delimited(path, read_text(path, encoding), columns)]
+        text, encoding = read_text(path, encoding)
+        tables = _json(path, text, columns) if "json" in suffix else [_delimited(path, text, columns)]
+        tables = [replace(table, encoding=encoding) for table in tables]
     most = max((_header_score(table.header, columns)[:2] for table in tables), default=None)
     tables = [table for table in tables if table.rows and _header_score(table.header, columns)[:2] == most]
     if not tables:

@@ -54,7 +54,7 @@ def _read_events(path: Path) -> dict[str, str]:
 def _read_posts(root: Path, split: str, kind: str, spec: DataSpec) -> pd.DataFrame:
     path = root / "tweets" / f"{split}_{kind}.txt"
     # Not splitlines(): posts hold other line separators.
-    lines = read_text(path, spec.encoding).rstrip().split("\n")
+    lines = read_text(path, spec.encoding)[0].rstrip().split("\n")
     lines += [""] * (-len(lines) % 3)
     for index in range(0, len(lines), 3):
         post_id, bar, _ = lines[index].partition("|")

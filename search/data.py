@@ -1,0 +1,112 @@
+"""What a data set holds, what is dropped and why, and what leaks between its splits."""
+
+import json as json_format
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fusion_models.errors import InputError, nearest_name
+from search.command import run
+
+_MOST_ROWS = 20
+
+
+def data(
+    path: Annotated[str, typer.Argument(help="A table, a folder of tables, a published corpus, or 'demo'.")],
+    json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A data setting, such as columns.text=body."),
+    ] = None,
+    text_only: Annotated[
+        bool, typer.Option("--text-only", help="Keep posts without an image, as a text model does.")
+    ] = False,
+    dropped: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the dropped rows to this CSV file.")
+    ] = None,
+) -> None:
+    """Show what a data set holds, what is dropped and why, and what leaks between splits."""
+    from pydantic import ValidationError
+
+    from fusion_models.data.corpus import inspect_corpus
+    from fusion_models.data.spec import DataSpec
+    from fusion_models.spreadsheet import write_csv
+    from search.overrides import apply_overrides
+
+    # Messages name settings as a space file does, so 'data.labels' works here too.
+    settings = apply_overrides({"path": path}, [item.removeprefix("data.") for item in assignments or []])
+    try:
+        spec = DataSpec.model_validate(settings)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        key = ".".join(str(part) for part in error["loc"] if part != "[key]")
+        cause = error["msg"].removeprefix("Value error, ") + "."
+        if error["type"] == "extra_forbidden":
+            cause = f"not a data setting. {nearest_name(key, DataSpec.model_fields)}"
+        raise InputError(f"--set {key}".rstrip() + f": {cause}") from None
+
+    corpus = inspect_corpus(spec, text_only)
+    if dropped:
+        if dropped.exists() and any(dropped.samefile(file) for file in corpus.audit["files"]):
+            raise InputError(f"--dropped {dropped}: that file holds the posts. Choose another name.")
+        try:
+            write_csv(corpus.dropped, dropped)
+        except OSError as failure:
+            raise InputError(f"--dropped {dropped}: {failure.strerror}. Choose another file.") from None
+    if json:
+        print(json_format.dumps(corpus.audit, indent=2))
+    else:
+        _show(corpus.audit, dropped)
+
+
+def _show(audit: dict[str, Any], dropped: Path | None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console()
+
+    def plain(text: str, style: str = "") -> Text:
+        return Text("".join(letter if letter.isprintable() else " " for letter in text), style)
+
+    def say(text: str, style: str = "") -> None:
+        console.print(plain(text, style), soft_wrap=True)
+
+    def tabulate(title: str, rows: dict[str, dict[str, Any]], most: int = _MOST_ROWS) -> None:
+        if not rows:
+            return
+        table = Table(title, box=box.SIMPLE_HEAD, show_edge=False)
+        for column in next(iter(rows.values())):
+            table.add_column(column.replace("_", " "), justify="right")
+        for name, counts in list(rows.items())[:most]:
+            table.add_row(plain(name), *(f"{count:,}" for count in counts.values()))
+        console.print("", table)
+        if len(rows) > most:
+            say(f" and {len(rows) - most:,} more; --json lists all", "dim")
+
+    say(f"{audit['name']}: {audit['split']}", "bold")
+    say(
+        f"{audit['read']:,} posts read, {audit['kept']:,} kept ({audit['labels']['fake']:,} fake, "
+        f"{audit['labels']['real']:,} real), {audit['images']['distinct']:,} distinct images"
+    )
+    tabulate("split", audit["splits"])
+    if len(audit["folds"]) > 1:
+        tabulate("fold", {str(number): fold for number, fold in enumerate(audit["folds"], start=1)})
+    tabulate("dropped", {reason: {"posts": count} for reason, count in audit["dropped"].items()})
+    if audit["dropped"]:
+        say(f" Listed in {dropped}" if dropped else " --dropped FILE lists these rows", "dim")
+    leaks = {split: leak | {"events": len(leak["events"])} for split, leak in audit["leaks"].items()}
+    tabulate("also seen in training", leaks)
+    for kind in ("domain", "event"):
+        tabulate(kind, dict(sorted(audit[f"{kind}s"].items(), key=lambda item: -item[1]["posts"])))
+    console.print()
+    for note in audit["notes"]:
+        say(note)
+    for warning in audit["warnings"]:
+        say(f"Warning: {warning}", "yellow")
+
+
+if __name__ == "__main__":
+    run(data)
