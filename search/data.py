@@ -97,8 +97,10 @@ def _show(audit: dict[str, Any], dropped: Path | None) -> None:
     tabulate("dropped", {reason: {"posts": count} for reason, count in audit["dropped"].items()})
     if audit["dropped"]:
         say(f" Listed in {dropped}" if dropped else " --dropped FILE lists these rows", "dim")
+    if audit["dropped"].keys() & {"missing image", "no image", "broken image", "video"}:
+        say(" These counts are for a model that reads images; --text-only gives a text model's", "dim")
     leaks = {split: leak | {"events": len(leak["events"])} for split, leak in audit["leaks"].items()}
-    tabulate("also seen in training", leaks)
+    tabulate("leaks", leaks)
     for kind in ("domain", "event"):
         tabulate(kind, dict(sorted(audit[f"{kind}s"].items(), key=lambda item: -item[1]["posts"])))
     console.print()

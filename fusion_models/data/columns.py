@@ -8,6 +8,8 @@ from fusion_models.data.spec import Role, Verdict, label_key
 
 Columns = Mapping[Role, str | None]
 
+# What people and programs write for "nothing" where a label or an image belongs.
+BLANKS = {"", "null", "none", "nan", "na", "n/a", "#n/a", "-", "无"}
 # In order of preference, as name_key() spells them.
 _USUAL_NAMES: dict[Role, str] = {
     "id": "id postid tweetid newsid weiboid mid 编号 微博id 新闻id 序号",

@@ -1,5 +1,6 @@
 """Opening images as they come, and finding the file that a table's cell means."""
 
+import filecmp
 import io
 import os
 import re
@@ -13,13 +14,13 @@ from urllib.parse import unquote
 import numpy as np
 from PIL import Image, ImageOps
 
+from fusion_models.data.columns import BLANKS
 from fusion_models.errors import InputError
 
 MAX_PIXELS = 64_000_000
 # Raster formats only: Pillow hands some of the others to outside programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
 _SUFFIXES = {"", ".jpg", ".jpeg", ".jfif", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".avif"}
-_NO_IMAGE = {"", "null", "none", "nan", "na", "n/a", "#n/a", "-", "无"}
 _SEARCH_DEPTH = 6
 
 # MAX_PIXELS is stricter than the size at which Pillow starts to warn.
@@ -67,12 +68,12 @@ class ImageFinder:
 
     def find_all(self, cell: str) -> list[tuple[str, str]]:
         """(name, path) for each image that a cell lists; the path is '' where no single file fits."""
-        if cell.casefold() in _NO_IMAGE:
+        if cell.casefold() in BLANKS:
             return []
         names = [name.strip().strip("'\"") for name in re.split(r"[\t\n|;,，；]", cell.strip("[]"))]
         if names != [cell] and os.path.isfile(os.path.join(self.root, cell.replace("\\", "/"))):
             names = [cell]  # the comma or bracket is part of the file's name
-        return [(name, self._find(name)) for name in names if name.casefold() not in _NO_IMAGE]
+        return [(name, self._find(name)) for name in names if name.casefold() not in BLANKS]
 
     def _find(self, name: str) -> str:
         name = unquote(re.split(r"[?#]", name)[0]) if "://" in name else name.replace("\\", "/")
@@ -89,7 +90,8 @@ class ImageFinder:
             found = [path for path in found if _fold(path).split(os.sep)[-depth - 1 :][0] == parent]
             if len(found) < 2:
                 break
-        if len({os.path.dirname(path) for path in found}) > 1 and len(set(map(os.path.getsize, found))) > 1:
+        elsewhere = (path for path in found if os.path.dirname(path) != os.path.dirname(found[0]))
+        if not all(filecmp.cmp(found[0], path, shallow=False) for path in elsewhere):
             return ""
         return found[0] if found else ""
 

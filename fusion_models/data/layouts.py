@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fusion_models.data.columns import SPLITS, find_roles, label_meanings, name_key, recognise_format
+from fusion_models.data.columns import BLANKS, SPLITS, find_roles, label_meanings, name_key, recognise_format
 from fusion_models.data.source import Source, drop, post_frame
 from fusion_models.data.spec import DataSpec, Role, Verdict, label_key
 from fusion_models.data.tables import TABLE_SUFFIXES, Table, read_tables
@@ -99,11 +99,15 @@ def _read_folder(folder: Path, spec: DataSpec, labelled: bool) -> Source:
             f"{folder}: holds several tables ({names}). Give one, or name them train, val and test."
         )
     # A download's top folder, such as BDANN's with the corpus in Data/twitter.
-    for inner in sorted([*folder.glob("*/"), *folder.glob("*/*/")]):
-        if is_weibo(inner) or any((inner / files[0]).is_file() for files in _MEDIAEVAL):
-            raise InputError(
-                f"{folder}: holds no posts itself. Give the corpus's own folder, such as {inner}."
-            )
+    inner = [
+        place
+        for place in sorted([*folder.glob("*/"), *folder.glob("*/*/")])
+        if is_weibo(place) or any((place / development).is_file() for development, _ in _MEDIAEVAL)
+    ]
+    if len(inner) == 1:
+        return _read_folder(inner[0], spec, labelled)
+    if inner:
+        raise InputError(f"{folder}: holds several corpora. Give one of: {', '.join(map(str, inner))}.")
     raise InputError(f"{folder}: holds no table of posts. Give a {', '.join(TABLE_SUFFIXES)} file.")
 
 
@@ -189,6 +193,7 @@ def _read_table(
 
 def _interpret_labels(posts: pd.DataFrame, mapped: dict[str, Verdict]) -> list[str]:
     """Turn the labels into 'fake' and 'real' in place, and say how."""
+    posts["label"] = posts.label.mask(posts.label.str.casefold().isin(BLANKS - mapped.keys()), "")
     meanings = label_meanings([value for value in posts.label.unique() if value], mapped)
     if unknown := [value for value, meaning in meanings.items() if meaning is None]:
         # Name the odd one out, not the 0 or 1 that it made doubtful.
@@ -202,7 +207,7 @@ def _interpret_labels(posts: pd.DataFrame, mapped: dict[str, Verdict]) -> list[s
             f"Map each of {', '.join(keys)} to fake, real or drop in the data settings, "
             f"as in labels: {{{keys[0]}: {'real' if keys[0] == 'true' else 'fake'}, ...}}."
         )
-    verdicts = posts.label.map(meanings).fillna("")
+    verdicts = posts.label.map(meanings | {"": ""})
     drop(posts, posts.label == "", "no label")
     drop(posts, verdicts == "drop", "labelled " + posts.label.str.lower())
     posts["label"] = verdicts

@@ -13,8 +13,11 @@ _VERDICTS = ("fake", "real", "drop")
 def label_key(value: object) -> str:
     """One spelling for a label, whether it came as True, 'TRUE', 1, '1.0' or '1,0'."""
     key = str(value).strip().casefold()
-    whole, _, fraction = key.replace(",", ".").partition(".")
-    return whole if whole.lstrip("-").isdigit() and not fraction.strip("0") else key
+    try:
+        number = float(key.replace(",", "."))
+    except ValueError:
+        return key
+    return str(int(number)) if number.is_integer() else key
 
 
 class DataSpec(BaseModel):

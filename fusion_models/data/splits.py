@@ -104,9 +104,7 @@ def mark_given_test(source: Source, spec: DataSpec) -> str:
     if (posts.split == "test").any():
         return "published test split" if source.published_split else "given test split"
     if spec.split == "given":
-        raise InputError(
-            f"{spec.path}: the data gives no test split. Add a split column or remove 'split: given'."
-        )
+        raise InputError(f"{spec.path}: no test split is given. Add a split column or remove 'split: given'.")
     return ""
 
 

@@ -54,7 +54,8 @@ def cell_text(value: Any) -> str:
         return ""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     text = text.encode(errors="replace").decode()  # JSON can hold half of an emoji
-    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n")).strip()
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\0", "")
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
@@ -237,6 +238,10 @@ def _record_lists(value: Any, columns: Columns) -> dict[str, list[Any]]:
     """The lists of posts in one JSON value, in the shapes that people and pandas write."""
     if not isinstance(value, dict):
         return {"": value if isinstance(value, list) else [value]}
+    lists = {k: v for k, v in value.items() if isinstance(v, list) and v and isinstance(v[0], dict)}
+    own_score = _header_score(list(value), columns)
+    if any(_header_score(list(records[0]), columns) > own_score for records in lists.values()):
+        return lists
     if text_key := find_roles(value, columns).get("text"):
         if not isinstance(value[text_key], list | dict):
             return {"": [value]}
@@ -247,7 +252,7 @@ def _record_lists(value: Any, columns: Columns) -> dict[str, list[Any]]:
                     by_row.setdefault(row, {})[name] = cell
         if not any(isinstance(record.get(text_key), dict) for record in by_row.values()):
             return {"": list(by_row.values())}
-    if lists := {k: v for k, v in value.items() if isinstance(v, list) and v and isinstance(v[0], dict)}:
+    if lists:
         return lists
     if all(isinstance(record, dict) for record in value.values()):
         return {"": [{"id": key} | record for key, record in value.items()]}

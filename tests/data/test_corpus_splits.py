@@ -1,0 +1,145 @@
+"""Splits keep duplicates together, stay balanced, and never look at test labels."""
+
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fusion_models.data.corpus import load_corpus
+from fusion_models.data.duplicates import text_clusters
+from fusion_models.data.spec import DataSpec
+from fusion_models.errors import InputError
+
+
+@pytest.fixture
+def posts():
+    """150 stories in 10 events, each told one to five times, and one told 200 times."""
+    rng, rows = random.Random(0), []
+    for story in range(150):
+        words = " ".join(f"w{rng.randrange(5000)}" for _ in range(14))
+        for copy in range(200 if story == 0 else rng.randint(1, 5)):
+            rows.append(
+                (f"{story}-{copy}", f"RT @u{copy}: {words} c{copy}", story // 10 % 2, f"e{story % 10}")
+            )
+    return pd.DataFrame(rows, columns=["id", "text", "label", "event"])
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(table, **spec):
+        table.to_csv(tmp_path / "posts.csv", index=False)
+        return load_corpus(DataSpec(path=str(tmp_path / "posts.csv"), **spec), needs_images=False)
+
+    return load
+
+
+def story(posts):
+    return posts.id.str.split("-").str[0]
+
+
+def with_test_split(posts):
+    return posts.assign(split=np.where(posts.event.isin(["e8", "e9"]), "test", "train"))
+
+
+def test_texts_link_from_five_words_up():
+    long = "the bridge on the north road fell down late last night"
+    chinese = "今天下午市中心发生强烈地震请大家注意安全"
+    texts = [long, f"RT @ann: {long.upper()}! http://t.co/x", f"{long} wow", chinese, f"转发：{chinese}"]
+    texts += [
+        "the bridge on the south side is open to all traffic",
+        "oh my god wow",
+        "oh my god wow",
+        "转发微博",
+    ]
+    assert text_clusters(pd.Series(texts), 0.75).tolist() == [0, 0, 0, 1, 1, 2, -1, -1, -1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_own_splits_are_grouped_and_balanced(posts, load, seed):
+    kept = load(posts, split_seed=seed).posts
+    assert kept.groupby(story(kept)).split.nunique().max() == 1
+    assert kept.group.nunique() == 150
+    assert set(kept.split[story(kept) == "0"]) == {"train"}
+    for split, share in (("test", 0.2), ("val", 0.8 * 0.15)):
+        assert (kept.split == split).mean() == pytest.approx(share, abs=0.02)
+        assert kept.label[kept.split == split].mean() == pytest.approx(kept.label.mean(), abs=0.04)
+    assert (kept.fold == np.where(kept.split == "val", 0, -1)).all()
+
+
+def test_the_seed_decides_the_split(posts, load):
+    assert load(posts).fingerprint == load(posts).fingerprint != load(posts, split_seed=1).fingerprint
+
+
+@pytest.mark.parametrize("validation", ["groups", "events"])
+def test_folds_cover_the_development_posts(posts, load, validation):
+    kept = load(posts, folds=3, validation=validation).posts
+    assert ((kept.fold == -1) == (kept.split == "test")).all()
+    assert ((kept.fold == 0) == (kept.split == "val")).all()
+    development = kept[kept.fold >= 0]
+    assert set(development.fold) == {0, 1, 2}
+    assert development.groupby("event" if validation == "events" else "group").fold.nunique().max() == 1
+
+
+def test_held_out_events_share_neither_events_nor_duplicates(posts, load):
+    strays = (
+        posts[story(posts) == "0"].head(10).assign(event=[f"e{n}" for n in range(10)], id=list("abcdefghij"))
+    )
+    corpus = load(pd.concat([posts, strays]), split="events", validation="events")
+    assert corpus.posts.groupby("event").split.nunique().max() == 1
+    assert corpus.posts.groupby("group").split.nunique().max() == 1
+    assert set() < set(corpus.dropped.id) <= set(strays.id)
+
+
+def test_named_events_are_the_test_split(posts, load):
+    kept = load(posts, test_events=["E3", "e4"]).posts
+    assert ((kept.split == "test") == kept.event.isin(["e3", "e4"])).all()
+    with pytest.raises(InputError, match="'e33', which no post has"):
+        load(posts, test_events=["e33"])
+
+
+def test_duplicates_of_test_posts_are_left_out_unless_kept(posts, load):
+    table = with_test_split(posts)
+    table = pd.concat([table, table[table.split == "test"].head(1).assign(split="train", id="leak")])
+    corpus = load(table)
+    assert corpus.dropped[["id", "reason"]].to_numpy().tolist() == [["leak", "duplicates a test post"]]
+    assert corpus.audit["leaks"]["test"]["posts"] == 0
+    audit = load(table, keep_test_duplicates=True).audit
+    assert (audit["dropped"], audit["leaks"]["test"]["same_text"]) == ({}, 1)
+
+
+@pytest.mark.parametrize("spec", [{}, {"folds": 3}, {"validation": "events"}, {"keep_test_duplicates": True}])
+def test_test_labels_decide_nothing(posts, load, spec):
+    table = with_test_split(posts)
+    table = pd.concat([table, table.head(1).assign(split="test"), table.iloc[[210]].assign(split="test")])
+    flipped = table.assign(label=np.where(table.split == "test", 1 - table.label, table.label))
+    first, second = (load(version, **spec).posts.drop(columns="label") for version in (table, flipped))
+    pd.testing.assert_frame_equal(first, second)
+
+
+def test_random_validation_is_reported_as_leaky(posts, load):
+    corpus = load(posts, validation="random")
+    assert "leaky" in corpus.split_description
+    assert corpus.audit["leaks"]["val"]["posts"] > 0
+    assert any("decides that score" in warning for warning in corpus.audit["warnings"])
+
+
+def test_every_row_is_kept_or_accounted_for(posts, load):
+    extra = [("a", "x", 1), ("a", "x", 1), ("b", "y", 1), ("b", "y", 0), ("c", "z", "N/A"), ("d", "", 1)]
+    extra += [("a", "another post", 0)]
+    corpus = load(pd.concat([posts, pd.DataFrame(extra, columns=["id", "text", "label"])]))
+    assert corpus.audit["dropped"] == {
+        "conflicting labels": 2,
+        "repeated id": 1,
+        "no label": 1,
+        "no text or image": 1,
+    }
+    assert (corpus.audit["read"], corpus.audit["kept"]) == (len(posts) + 7, len(posts) + 2)
+
+
+def test_one_class_splits_are_refused(posts, load):
+    table = with_test_split(posts)
+    with pytest.raises(InputError, match="the test split has one class"):
+        load(table[(table.split == "train") | (table.label == 1)])
+    with pytest.raises(InputError, match=r"is empty|has one class"):
+        load(posts[story(posts).isin(["0", "1", "10"])])
