@@ -1,0 +1,157 @@
+"""The settings that every model has, and the groups that several share."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+
+class Needs:
+    """Marks a setting as idle unless all these switches are on; "a|b" asks for either."""
+
+    def __init__(self, *switches: str) -> None:
+        self.switches = switches
+
+
+BOTH_MODALITIES = Needs("use_text", "use_image")
+
+BatchSize = Annotated[int, Field(ge=1, description="posts per training step")]
+Epochs = Annotated[int, Field(ge=1, description="most passes over the training posts")]
+DropoutRate = Annotated[float, Field(ge=0, lt=1, description="dropout probability")]
+RateDecay = Annotated[
+    float, Field(gt=0, le=1, description="factor on lr after an epoch whose validation F1 did not rise")
+]
+FeatureDim = Annotated[int, Field(ge=1, le=8192, description="width that each input is projected to")]
+LstmHidden = Annotated[int, Field(ge=1, le=4096, description="LSTM hidden size, per direction")]
+RegionGrid = Annotated[
+    int, Field(ge=1, le=28, description="image regions per side"), Needs("use_image")
+]
+EmbeddingDim = Annotated[int, Field(ge=1, le=4096, description="word vector width"), Needs("use_text")]
+
+
+class ModelConfig(BaseModel):
+    """Model and training settings. A subclass adds its own and says which features it reads."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    # feature -> the switch that makes the model read it
+    features: ClassVar[dict[str, str]] = {"text": "use_text", "image": "use_image"}
+
+    use_text: bool = Field(True, description="read the text")
+    use_image: bool = Field(True, description="read the image")
+    lr: float = Field(1e-3, gt=0, description="Adam's learning rate")
+    batch_size: BatchSize = 64
+    epochs: Epochs = 30
+    patience: int | None = Field(5, ge=1, description="epochs without a gain before stopping; null: never")
+    dropout: DropoutRate = 0.1
+    weight_decay: float = Field(0.0, ge=0, description="Adam's L2 penalty")
+    lr_decay: RateDecay = 1.0
+    standardize: bool = Field(False, description="scale features by the training split's mean and spread")
+    loss_weighting: Literal["none", "class", "image_group"] = Field(
+        "none", description="give each post, each class or each image group the same weight"
+    )
+
+    @classmethod
+    @cache
+    def needs(cls, name: str) -> tuple[str, ...]:
+        marks = cls.model_fields[name].metadata
+        return tuple(switch for mark in marks if isinstance(mark, Needs) for switch in mark.switches)
+
+    @classmethod
+    def is_active(cls, name: str, value_of: Callable[[str], Any]) -> bool:
+        """Whether a setting has any effect, given a way to look up the others."""
+        return all(
+            any(cls.is_active(switch, value_of) and value_of(switch) for switch in need.split("|"))
+            for need in cls.needs(name)
+        )
+
+    @classmethod
+    def switches(cls) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if field.annotation is bool]
+
+    @model_validator(mode="after")
+    def _settle_idle_settings(self) -> Self:
+        # An idle switch reads as off, so a model need not repeat the conditions.
+        active = self.active()
+        for name, field in type(self).model_fields.items():
+            if name not in active:
+                object.__setattr__(self, name, False if field.annotation is bool else field.default)
+        if not self.reads():
+            switches = ", ".join(dict.fromkeys(self.features.values()))
+            raise ValueError(f"the model would read nothing; switch on one of {switches}")
+        return self
+
+    def active(self) -> dict[str, Any]:
+        """The settings that have an effect: two configs that agree on these train alike."""
+        values = vars(self)
+        return {name: value for name, value in values.items() if self.is_active(name, values.__getitem__)}
+
+    def reads(self) -> list[str]:
+        return [feature for feature, switch in self.features.items() if getattr(self, switch)]
+
+
+class TextSettings(ModelConfig):
+    clean_text: Annotated[bool, Needs("use_text")] = Field(
+        False, description="drop punctuation, digits and short words before encoding"
+    )
+    text_layer: Annotated[int, Needs("use_text")] = Field(
+        -1, description="text encoder layer that is read; 0 is the embeddings, -1 the last"
+    )
+    max_tokens: Annotated[int, Needs("use_text")] = Field(256, ge=2, description="tokens read of a post")
+
+
+class PooledTextSettings(TextSettings):
+    text_pooling: Annotated[Literal["mean", "max", "mean_max", "first"], Needs("use_text")] = Field(
+        "mean", description="how token states become one vector"
+    )
+
+
+class WordSettings(ModelConfig):
+    features: ClassVar[dict[str, str]] = {"words": "use_text", "image": "use_image"}
+
+    embedding_dim: EmbeddingDim = 200
+    max_words: Annotated[int, Needs("use_text")] = Field(75, ge=1, description="words read of a post")
+
+
+class EmotionSettings(ModelConfig):
+    use_emotion: bool = Field(True, description="read the emotion features")
+    emotion_category: Annotated[bool, Needs("use_emotion")] = Field(
+        False, description="probabilities of encoders.emotion_classifier; on by default if one is named"
+    )
+    emotion_lexicon: Annotated[bool, Needs("use_emotion")] = Field(True, description="emotion word rates")
+    emotion_intensity: Annotated[bool, Needs("use_emotion")] = Field(
+        True, description="emotion word rates, weighted by strength"
+    )
+    emotion_auxiliary: Annotated[bool, Needs("use_emotion")] = Field(
+        True, description="emoticons, punctuation, pronouns, capitals and polarity"
+    )
+
+    def emotion_groups(self) -> tuple[str, ...]:
+        groups = ("category", "lexicon", "intensity", "auxiliary")
+        return tuple(group for group in groups if getattr(self, f"emotion_{group}"))
+
+    @model_validator(mode="after")
+    def _some_emotion_group(self) -> Self:
+        if self.use_emotion and not self.emotion_groups():
+            raise ValueError("every emotion group is off; switch one on, or set use_emotion: false")
+        return self
+
+
+class AdversarySettings(ModelConfig):
+    event_classifier: bool = Field(True, description="train against an event classifier")
+    grl_lambda: Annotated[float, Needs("event_classifier")] = Field(
+        1.0, ge=0, description="strength of the reversed gradient"
+    )
+
+
+class PretrainSettings(ModelConfig):
+    pretrain: bool = Field(
+        True, description="train on the source domains first; off by default if the data has no domains"
+    )
+    pretrain_epochs: Annotated[int, Needs("pretrain")] = Field(
+        30, ge=1, description="most passes over the source domains"
+    )
+    finetune_lr: Annotated[float, Needs("pretrain")] = Field(
+        1e-4, gt=0, description="learning rate on the target domains, after pretraining at lr"
+    )

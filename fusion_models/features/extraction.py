@@ -1,0 +1,133 @@
+"""Fills the store with whatever a set of posts still lacks."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion_models.errors import InputError
+from fusion_models.features.extractor import Extractor
+from fusion_models.features.spec import IMAGE_FEATURES, FeatureSpec
+from fusion_models.features.store import (
+    FeatureTable,
+    open_table,
+    store_folder,
+    stored_places,
+    text_key,
+    write_shard,
+)
+
+_TEXTS_PER_SHARD = 512
+_IMAGES_PER_SHARD = 64
+
+
+def _pass_of(spec: FeatureSpec) -> tuple[object, ...]:
+    """Specs that agree on this are computed together."""
+    if spec.name in IMAGE_FEATURES:
+        return "images", spec.sources
+    if spec.name in ("text", "tokens"):
+        return "texts", spec.sources, spec.clean, spec.limit
+    return spec.name, spec.sources
+
+
+def extractor_for(specs: Sequence[FeatureSpec]) -> Extractor:
+    # Imported late: a warm cache needs neither transformers nor timm.
+    kind = _pass_of(specs[0])[0]
+    if kind == "images":
+        from fusion_models.features.image import ImageExtractor
+
+        return ImageExtractor(specs)
+    if kind == "texts":
+        from fusion_models.features.text import TextExtractor
+
+        return TextExtractor(specs)
+    from fusion_models.features.lexical import EmotionExtractor, WordExtractor
+
+    return WordExtractor(specs) if kind == "words" else EmotionExtractor(specs)
+
+
+def passes(specs: Iterable[FeatureSpec]) -> list[list[FeatureSpec]]:
+    grouped = defaultdict(list)
+    for spec in dict.fromkeys(specs):
+        grouped[_pass_of(spec)].append(spec)
+    return list(grouped.values())
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """One shard's worth of work. It can run on another machine; `save` runs where the store is."""
+
+    specs: list[FeatureSpec]
+    keys: list[str]
+    items: list[Any]
+    size: int
+
+    @property
+    def kind(self) -> str:
+        return str(_pass_of(self.specs[0])[0])
+
+    @property
+    def can_travel(self) -> bool:
+        """Worth sending to a worker, and in need of no file that only this machine has."""
+        return self.kind in ("texts", "images") and not self.specs[0].sources[0].is_local
+
+    def for_travel(self) -> "Extraction":
+        return replace(self, items=[item.read_bytes() if isinstance(item, Path) else item for item in self.items])
+
+    def __call__(self) -> list[list[np.ndarray]]:
+        return extractor_for(self.specs)(self.items)
+
+    def save(self, results: list[list[np.ndarray]]) -> None:
+        for spec, rows in zip(self.specs, results, strict=True):
+            write_shard(spec, self.keys, rows)
+
+
+class PostFeatures:
+    """The stored features of a table of posts with `text`, `image` and `image_hash` columns."""
+
+    def __init__(self, posts: pd.DataFrame) -> None:
+        self.texts = [text_key(text) for text in posts["text"].tolist()], posts["text"].tolist()
+        self.images = posts["image_hash"].tolist(), posts["image"].tolist()
+
+    def _keys_and_items(self, spec: FeatureSpec) -> tuple[list[str], list[str]]:
+        return self.images if spec.name in IMAGE_FEATURES else self.texts
+
+    def missing(self, specs: Iterable[FeatureSpec]) -> list[Extraction]:
+        """The work left. Loads each encoder that has any, so one that cannot load is found here."""
+        return [job for together in passes(specs) for job in self._missing_in_pass(together)]
+
+    def _missing_in_pass(self, specs: list[FeatureSpec]) -> Iterator[Extraction]:
+        stored = {spec: stored_places(spec) for spec in specs}
+        is_image = specs[0].name in IMAGE_FEATURES
+        lacking: dict[tuple[FeatureSpec, ...], dict[str, Any]] = defaultdict(dict)
+        places = list(stored.items())
+        for key, item in dict(zip(*self._keys_and_items(specs[0]), strict=True)).items():
+            if wanted := tuple(spec for spec, held in places if key not in held):
+                lacking[wanted][key] = Path(item) if is_image else item
+        step = _IMAGES_PER_SHARD if is_image else _TEXTS_PER_SHARD
+        for wanted, content in lacking.items():
+            keys, items = list(content), list(content.values())
+            sizes = extractor_for(wanted).sizes(items)
+            order = np.argsort(-sizes, kind="stable")
+            for chosen in np.split(order, range(step, len(order), step)):
+                yield Extraction(
+                    list(wanted), [keys[i] for i in chosen], [items[i] for i in chosen], int(sizes[chosen].sum())
+                )
+
+    def table(self, spec: FeatureSpec) -> FeatureTable:
+        return open_table(spec, self._keys_and_items(spec)[0])
+
+
+def check_disk(jobs: Sequence[Extraction], say: Callable[[str], None]) -> None:
+    folder = store_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    needed, free = sum(job.size for job in jobs), shutil.disk_usage(folder).free
+    amounts = f"New features need {needed / 1e6:,.0f} MB in {folder}, where {free / 1e6:,.0f} MB are free"
+    if needed > free:
+        raise InputError(f"{amounts}. Free some, or point FUSION_SEARCH_CACHE at a larger disk.")
+    say(f"{amounts}.")

@@ -1,0 +1,72 @@
+"""Turns stored rows into the feature of a batch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion_models.batch import Feature
+from fusion_models.features.preprocessing import Preprocessing
+from fusion_models.features.spec import SEQUENCE_FEATURES, SYMBOL_FEATURES
+from fusion_models.features.store import FeatureTable
+
+# A worker copies a table up to this size; a larger one is read from the shared page cache.
+RESIDENT_BYTES = 256 * 2**20
+
+
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values) if isinstance(values, np.ndarray) else values
+    # From pinned memory the copy is queued, so the next batch is gathered while the GPU works.
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def assemble(name: str, rows: Tensor, lengths: np.ndarray, item_of_post: np.ndarray) -> Feature:
+    """`rows` holds distinct items of these lengths, one after the other."""
+    if name not in SEQUENCE_FEATURES:
+        return Feature(rows, to_device(item_of_post, rows.device))
+    starts, own = (np.cumsum(lengths) - lengths)[item_of_post], lengths[item_of_post]
+    positions = np.arange(own.max())
+    mask = positions < own[:, None]
+    index = starts[:, None] + positions * mask
+    return Feature(rows, to_device(index, rows.device), to_device(mask, rows.device), torch.from_numpy(own))
+
+
+class FeatureSource:
+    def __init__(self, table: FeatureTable, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.table, self.device = table, device
+        self.name = table.spec.name
+        self.preprocessing = preprocessing.to(device)
+        self.shards = table.open()
+        self.starts = np.cumsum(table.length) - table.length
+        is_symbols = self.name in SYMBOL_FEATURES
+        self.width = len(preprocessing.tensors["vocabulary"]) + 1 if is_symbols else self.shards[0].shape[1]
+        size = int(table.length.sum()) * (8 if is_symbols else 4 * self.width)
+        room = RESIDENT_BYTES if device.type == "cpu" else torch.cuda.mem_get_info(device)[0] // 4
+        self.resident = self._read(np.arange(len(table.length))) if size <= room else None
+        # Where few posts repeat, looking for repeats costs more than it saves.
+        self.repeats = len(table.length) < 0.8 * len(table.item_of_post)
+
+    def _read(self, items: np.ndarray) -> Tensor:
+        slices: Sequence[Tensor] = self.table.slices(self.shards, items)
+        if self.device.type == "cpu" and slices[0].dtype is torch.float16:  # widen while copying
+            rows = torch.empty(sum(map(len, slices)), self.width)
+            torch._foreach_copy_(rows.split([len(part) for part in slices]), list(slices))
+            return self.preprocessing(rows)
+        return self.preprocessing(to_device(torch.cat(list(slices)), self.device))
+
+    def _rows(self, items: np.ndarray) -> Tensor:
+        if self.resident is None:
+            return self._read(items)
+        if self.name in SEQUENCE_FEATURES:
+            lengths = self.table.length[items]
+            offsets = self.starts[items] - (np.cumsum(lengths) - lengths)
+            items = np.repeat(offsets, lengths) + np.arange(lengths.sum())
+        return self.resident.index_select(0, to_device(items, self.device))
+
+    def gather(self, posts: np.ndarray) -> Feature:
+        items = self.table.item_of_post[posts]
+        if not self.repeats and self.name not in SEQUENCE_FEATURES:
+            return Feature(self._rows(items))
+        distinct, item_of_post = np.unique(items, return_inverse=True)
+        return assemble(self.name, self._rows(distinct), self.table.length[distinct], item_of_post)

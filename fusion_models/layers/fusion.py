@@ -1,0 +1,73 @@
+"""Stages that fuse one vector per modality. Each has the `width` of its result."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Concatenation(nn.Module):
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        self.width = sum(widths)
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        return torch.cat(parts, dim=-1)
+
+
+class BilinearPooling(nn.Module):
+    """Factorised bilinear pooling: output k is text' W_k image, where W_k has rank `rank`."""
+
+    def __init__(self, inputs: int, width: int, rank: int, normalize: bool) -> None:
+        super().__init__()
+        self.width, self.rank, self.normalize = width, rank, normalize
+        self.text = nn.Linear(inputs, rank * width, bias=False)
+        self.image = nn.Linear(inputs, rank * width, bias=False)
+
+    def forward(self, text: Tensor, image: Tensor) -> Tensor:
+        # The factors of one output lie `width` apart, so that the sum runs over whole rows.
+        pooled = (self.text(text) * self.image(image)).unflatten(-1, (self.rank, self.width)).sum(-2)
+        if not self.normalize:
+            return pooled
+        signed_root = pooled * (pooled.abs() + 1e-4).rsqrt()  # the offset bounds the slope at 0
+        return nn.functional.normalize(signed_root, dim=-1)
+
+
+class CoordinateAttention(nn.Module):
+    """Emotion attends over the text's coordinates: out_j = sum_i softmax_i(t_i e_j) t_i."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, text: Tensor, emotion: Tensor) -> Tensor:
+        weights = (emotion[:, :, None] * text[:, None, :]).softmax(-1)  # [posts, j, i]
+        return (weights * text[:, None, :]).sum(-1)
+
+
+class Gate(nn.Module):
+    """One number in (0, 1) per post for how well text and image agree."""
+
+    def __init__(self, width: int, measure: str) -> None:
+        super().__init__()
+        self.score = nn.Linear(2 * width, 1) if measure == "learned" else None
+
+    def forward(self, text: Tensor, image: Tensor) -> Tensor:
+        if self.score is None:
+            return (1 + nn.functional.cosine_similarity(text, image, dim=-1)[:, None]) / 2
+        return self.score(torch.cat([text, image], dim=-1)).sigmoid()
+
+
+class WeightedSum(nn.Module):
+    """Each modality is scored by a two-layer net, projected to one width and weighted by the softmax."""
+
+    def __init__(self, widths: list[int], width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.scores = nn.ModuleList(
+            nn.Sequential(nn.Linear(inputs, width), nn.Tanh(), nn.Linear(width, 1)) for inputs in widths
+        )
+        self.projections = nn.ModuleList(nn.Linear(inputs, width) for inputs in widths)
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        scores = torch.stack([score(part) for score, part in zip(self.scores, parts, strict=True)])
+        values = torch.stack([project(part) for project, part in zip(self.projections, parts, strict=True)])
+        return (scores.softmax(0) * values).sum(0)

@@ -1,0 +1,64 @@
+"""Baselines on the encoders' pooled vectors."""
+
+from typing import ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import nn
+
+from fusion_models.batch import Batch, Output, Shapes
+from fusion_models.config import AdversarySettings, FeatureDim, ModelConfig, PooledTextSettings
+from fusion_models.layers.heads import Detector, perceptron
+from fusion_models.layers.inputs import dense_input
+
+
+class _OneModalitySettings(ModelConfig):
+    feature_dim: FeatureDim = 32
+    depth: int = Field(1, ge=1, le=8, description="hidden layers")
+
+
+class _OneModality(nn.Module):
+    def __init__(self, config: _OneModalitySettings, shapes: Shapes) -> None:
+        super().__init__()
+        (feature,) = config.reads()
+        self.inputs = nn.ModuleDict({feature: dense_input(feature, shapes, config.feature_dim, config.dropout)})
+        self.classifier = perceptron([config.feature_dim] * config.depth + [2], config.dropout)
+
+    def forward(self, batch: Batch) -> Output:
+        (hidden,) = (read(batch) for read in self.inputs.values())
+        return Output(self.classifier(hidden), hidden)
+
+
+class Textual(_OneModality):
+    """The text vector alone, through a perceptron."""
+
+    class Config(_OneModalitySettings, PooledTextSettings):
+        features: ClassVar = {"text": "use_text"}
+
+        use_image: Literal[False] = Field(False, description="always off")
+
+
+class Visual(_OneModality):
+    """The image vector alone, through a perceptron."""
+
+    class Config(_OneModalitySettings):
+        features: ClassVar = {"image": "use_image"}
+
+        use_text: Literal[False] = Field(False, description="always off")
+
+
+class BDANN(nn.Module):
+    """Text and image vectors concatenated, with an event adversary."""
+
+    class Config(AdversarySettings, PooledTextSettings):
+        feature_dim: FeatureDim = 32
+
+    def __init__(self, config: Config, shapes: Shapes) -> None:
+        super().__init__()
+        self.inputs = nn.ModuleDict(
+            {name: dense_input(name, shapes, config.feature_dim, config.dropout) for name in config.reads()}
+        )
+        self.detector = Detector(config.feature_dim * len(self.inputs), config, shapes)
+
+    def forward(self, batch: Batch) -> Output:
+        return self.detector(torch.cat([read(batch) for read in self.inputs.values()], dim=-1))

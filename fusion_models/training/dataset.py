@@ -1,0 +1,58 @@
+"""The posts of a study as training sees them. The test labels are not here."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fusion_models.features.encoders import Pinned
+from fusion_models.features.spec import FeatureSpec
+from fusion_models.features.store import FeatureTable
+
+
+@dataclass
+class Dataset:
+    """Arrays with one value per post."""
+
+    labels: np.ndarray  # -1 on test posts
+    folds: np.ndarray  # the fold in which the post validates, or -1
+    groups: np.ndarray
+    image_groups: np.ndarray
+    events: np.ndarray  # -1 where unknown
+    in_source_domain: np.ndarray
+    tables: dict[FeatureSpec, FeatureTable] = field(default_factory=dict)
+    word_vectors: dict[Pinned, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # hashes, vectors
+
+    @property
+    def fold_count(self) -> int:
+        return int(self.folds.max()) + 1
+
+    def fitting(self, fold: int) -> np.ndarray:
+        """The training posts of source and target domains together."""
+        return np.flatnonzero((self.labels >= 0) & (self.folds != fold))
+
+    def training(self, fold: int, on_source_domains: bool = False) -> np.ndarray:
+        posts = self.fitting(fold)
+        return posts[self.in_source_domain[posts] == on_source_domains]
+
+    def validation(self, fold: int, on_source_domains: bool = False) -> np.ndarray:
+        return np.flatnonzero((self.folds == fold) & (self.in_source_domain == on_source_domains))
+
+    def test(self) -> np.ndarray:
+        return np.flatnonzero((self.labels < 0) & ~self.in_source_domain)
+
+    def event_targets(self, fold: int) -> tuple[np.ndarray, int]:
+        """Per post, the number of its training event or -1; and how many training events there are."""
+        events = self.events[self.fitting(fold)]
+        known = np.unique(events[events >= 0])
+        return np.where(np.isin(self.events, known), np.searchsorted(known, self.events), -1), max(len(known), 1)
+
+    def loss_weights(self, posts: np.ndarray, weighting: str) -> np.ndarray:
+        if weighting == "none":
+            return np.ones(len(posts), dtype=np.float32)
+        return equalising_weights((self.labels if weighting == "class" else self.image_groups)[posts])
+
+
+def equalising_weights(groups: np.ndarray) -> np.ndarray:
+    """Weights of mean 1 under which every group counts the same."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return (len(groups) / len(sizes) / sizes[group]).astype(np.float32)

@@ -1,0 +1,73 @@
+"""Batches and targets for the runs of one stream."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from fusion_models.batch import Batch, Shapes
+from fusion_models.features.encoders import Pinned
+from fusion_models.features.preprocessing import Preprocessing, fit_preprocessing
+from fusion_models.features.source import FeatureSource
+from fusion_models.features.spec import SEQUENCE_FEATURES, FeatureSpec
+from fusion_models.models.registry import derived_seed
+from fusion_models.training.dataset import Dataset
+from fusion_models.training.recipe import Run
+
+
+def batch_order(posts: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng(derived_seed(seed, epoch, "order")).permutation(posts)
+
+
+def noise_seed(seed: int, epoch: int) -> int:
+    return derived_seed(seed, epoch, "noise")
+
+
+class Pantry:
+    """A worker's prepared features, kept from one pack to the next."""
+
+    def __init__(self, dataset: Dataset, device: torch.device) -> None:
+        self.dataset, self.device = dataset, device
+        self.source = lru_cache(maxsize=8)(self._source)
+
+    def _source(self, spec: FeatureSpec, standardize: bool, fold: int, vectors: Pinned | None) -> FeatureSource:
+        table = self.dataset.tables[spec]
+        known = self.dataset.word_vectors[vectors][0] if vectors else None
+        return FeatureSource(table, fit_preprocessing(table, self.dataset.fitting(fold), standardize, known), self.device)
+
+
+class Feed:
+    def __init__(self, pantry: Pantry, run: Run) -> None:
+        self.dataset, self.device = pantry.dataset, pantry.device
+        params, vectors = run.recipe.params, run.recipe.encoders.get("word_vectors")
+        self.batch_size: int = params["batch_size"]
+        self.sources = {
+            name: pantry.source(spec, params["standardize"], run.fold, vectors if name == "words" else None)
+            for name, spec in run.recipe.specs.items()
+        }
+        self.training = self.dataset.training(run.fold, run.on_source_domains)
+        self.validation = self.dataset.validation(run.fold, run.on_source_domains)
+        self.events, event_count = self.dataset.event_targets(run.fold)
+        widths = {name: source.width for name, source in self.sources.items()}
+        self.shapes = Shapes(widths, event_count, self._word_vectors(vectors) if vectors else None)
+        self.has_sequences = not SEQUENCE_FEATURES.isdisjoint(self.sources)
+
+    def _word_vectors(self, source: Pinned) -> torch.Tensor:
+        hashes, vectors = (torch.tensor(array) for array in self.dataset.word_vectors[source])
+        rows = torch.full((self.sources["words"].width, vectors.shape[1]), torch.nan)
+        rows[self.preprocessing["words"](hashes)] = vectors
+        rows[0] = torch.nan  # every word outside the vocabulary landed here
+        return rows
+
+    @property
+    def preprocessing(self) -> dict[str, Preprocessing]:
+        return {name: source.preprocessing.to(torch.device("cpu")) for name, source in self.sources.items()}
+
+    def batch(self, posts: np.ndarray) -> Batch:
+        return Batch({name: source.gather(posts) for name, source in self.sources.items()})
+
+    def scoring_chunks(self, posts: np.ndarray) -> list[np.ndarray]:
+        """Positions in `posts`, with the posts that share an image together."""
+        order = np.argsort(self.dataset.image_groups[posts], kind="stable")
+        step = 64 if self.has_sequences else 256
+        return np.split(order, range(step, len(order), step))

@@ -1,0 +1,125 @@
+"""The two ways in which a pack's members take a training step: stacked, or alone."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from fusion_models.batch import Batch, as_output
+from fusion_models.matmul import speed_up_linears
+from fusion_models.training.adam import StackedAdam
+from fusion_models.training.feed import noise_seed
+from fusion_models.training.loss import Targets, losses
+from fusion_models.training.member import Member
+from fusion_models.training.stacking import SharedBatch, stack_models
+from fusion_models.training.trained import Arrays, to_arrays, to_tensors
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class Learner(ABC):
+    members: list[Member]
+    model: nn.Module
+
+    @property
+    def seeds(self) -> tuple[int, ...]:
+        """One seed if the members share their batches, else one each."""
+        seeds = tuple(member.run.seed for member in self.members)
+        return seeds[:1] if len(set(seeds)) == 1 else seeds
+
+    @abstractmethod
+    def start_epoch(self) -> None: ...
+
+    @abstractmethod
+    def step(self, batch: Batch, targets: Targets) -> Tensor:
+        """Returns each member's summed detection loss."""
+
+    @abstractmethod
+    def logits(self, batch: Batch) -> Tensor:
+        """[members, posts], with every member on the same posts."""
+
+    @abstractmethod
+    def weights(self, position: int) -> Arrays: ...
+
+    @abstractmethod
+    def moments(self, position: int) -> Arrays: ...
+
+
+class Stack(Learner):
+    def __init__(self, members: list[Member], models: list[nn.Module], device: torch.device) -> None:
+        self.members = members
+        self.model, self.generators = stack_models(models, [member.run.seed for member in members], device)
+        self.adam = StackedAdam(self.model)
+        self.values = self.adam.views("value")
+        self.state = {f"{name}/{slot}": view for slot in _MOMENTS for name, view in self.adam.views(slot).items()}
+        self.decays = [member.run.recipe.params["weight_decay"] for member in members]
+        self.shares_batches = len(self.seeds) == 1
+        for position, member in enumerate(members):
+            for saved, views in ((member.weights, self.values), (member.moments, self.state)):
+                for name, view in views.items() if saved else ():
+                    view[position] = torch.tensor((saved or {})[name])
+            if member.moments:
+                self.adam.steps.fill_(float(member.moments["step"]))
+
+    def start_epoch(self) -> None:
+        for generator, member in zip(self.generators, self.members, strict=True):
+            generator.manual_seed(noise_seed(member.run.seed, member.epoch))
+
+    def step(self, batch: Batch, targets: Targets) -> Tensor:
+        output = self.model(SharedBatch(batch, len(self.members)) if self.shares_batches else batch)
+        loss, curve = losses(as_output(output), targets)
+        self.adam.step(loss, [member.lr for member in self.members], self.decays)
+        return curve
+
+    def logits(self, batch: Batch) -> Tensor:
+        return as_output(self.model(SharedBatch(batch, len(self.members)))).logit.view(len(self.members), -1)
+
+    def weights(self, position: int) -> Arrays:
+        return to_arrays({name: view[position] for name, view in self.values.items()})
+
+    def moments(self, position: int) -> Arrays:
+        return to_arrays({name: view[position] for name, view in self.state.items()} | {"step": self.adam.steps})
+
+
+class Single(Learner):
+    """Any module at all, with torch's own Adam and its own turn at the global random generator."""
+
+    def __init__(self, member: Member, model: nn.Module, device: torch.device) -> None:
+        self.members = [member]
+        if member.weights:
+            model.load_state_dict(to_tensors(member.weights))
+        speed_up_linears(model)
+        self.model = model.to(device)
+        self.generator = (
+            torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[torch.cuda.current_device()]
+        )
+        self.adam = torch.optim.Adam(model.parameters(), weight_decay=member.run.recipe.params["weight_decay"], fused=True)
+        self.named = dict(model.named_parameters())
+        for key, tensor in to_tensors(member.moments or {}).items():
+            name, _, slot = key.rpartition("/")
+            self.adam.state[self.named[name]][slot] = tensor.to(device)
+
+    def start_epoch(self) -> None:
+        (member,) = self.members
+        self.adam.param_groups[0]["lr"] = member.lr
+        self.noise = self.generator.manual_seed(noise_seed(member.run.seed, member.epoch)).get_state()
+
+    def step(self, batch: Batch, targets: Targets) -> Tensor:
+        self.generator.set_state(self.noise)
+        loss, curve = losses(as_output(self.model(batch)), targets)
+        self.noise = self.generator.get_state()
+        loss.backward()
+        self.adam.step()
+        self.adam.zero_grad()
+        return curve
+
+    def logits(self, batch: Batch) -> Tensor:
+        self.generator.set_state(self.noise)
+        return as_output(self.model(batch)).logit[None]
+
+    def weights(self, position: int) -> Arrays:
+        return to_arrays(self.model.state_dict())
+
+    def moments(self, position: int) -> Arrays:
+        states = {name: self.adam.state.get(parameter, {}) for name, parameter in self.named.items()}
+        return to_arrays({f"{name}/{slot}": value for name, state in states.items() for slot, value in state.items()})

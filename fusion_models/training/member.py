@@ -1,0 +1,62 @@
+"""One run's progress. It pickles, so that a run can go on in another pack on another machine."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fusion_models.training.recipe import Run
+from fusion_models.training.trained import Arrays, Trained
+
+
+def lower_is_better(metric: str) -> bool:
+    return metric.endswith("loss") or metric in ("parameters", "epochs_run")
+
+
+def gain(metrics: dict[str, float], name: str) -> float:
+    """The metric, signed so that more is better."""
+    return -metrics[name] if lower_is_better(name) else metrics[name]
+
+
+@dataclass(eq=False)
+class Member:
+    run: Run
+    keep_best: bool = False
+    weights: Arrays | None = None  # None: start from the seed
+    moments: Arrays | None = None  # Adam's state
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = 0  # counted from 1
+    best: Trained | None = None
+    val_probs: np.ndarray | None = None  # of the best epoch
+    parameters: int = 0
+    seconds: float = 0.0
+    error: str | None = None
+    lr: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.lr = self.run.recipe.params["finetune_lr" if self.run.pretraining else "lr"]
+
+    @property
+    def epoch(self) -> int:
+        return len(self.history)
+
+    @property
+    def done(self) -> bool:
+        params = self.run.recipe.params
+        out_of_patience = params["patience"] is not None and self.epoch - self.best_epoch >= params["patience"]
+        return self.error is not None or out_of_patience or self.epoch >= params["epochs"]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The validation scores of the best epoch."""
+        return {name: value for name, value in self.history[self.best_epoch - 1].items() if name.startswith("val_")}
+
+    def record(self, scores: dict[str, float]) -> bool:
+        """Close an epoch. True if it is the best so far."""
+        monitor = self.run.recipe.monitor
+        is_best = not self.history or gain(scores, monitor) > gain(self.metrics, monitor)
+        if self.history and scores["val_f1_macro"] <= self.history[-1]["val_f1_macro"]:
+            self.lr *= self.run.recipe.params["lr_decay"]
+        self.history.append(scores)
+        if is_best:
+            self.best_epoch = self.epoch
+        return is_best

@@ -1,0 +1,158 @@
+"""Trains a pack: members on one stream of batches, each as if it were alone."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from fusion_models.features.source import to_device
+from fusion_models.metrics import score
+from fusion_models.training.dataset import equalising_weights
+from fusion_models.training.feed import Feed, Pantry, batch_order
+from fusion_models.training.learners import Learner, Single, Stack
+from fusion_models.training.loss import Targets
+from fusion_models.training.member import Member
+from fusion_models.training.stackable import stacking_key
+from fusion_models.training.trained import Trained, to_arrays
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+@contextmanager
+def _failing_alone(members: list[Member]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):  # the pack's fault, not a member's
+            raise
+        for member in members:
+            member.error = f"{type(error).__name__}: {error}"
+
+
+class Pack:
+    """Its members are at the same epoch of the same stream."""
+
+    def __init__(self, members: list[Member], pantry: Pantry) -> None:
+        self.feed = Feed(pantry, members[0].run)
+        self.models: dict[Member, nn.Module] = {}
+        self.stacking_keys: dict[Member, str | None] = {}
+        for member in members:
+            with _failing_alone([member]):
+                recipe = member.run.recipe
+                build = partial(recipe.architecture.build, recipe.config, self.feed.shapes)
+                self.models[member] = model = build(member.run.seed)
+                self.stacking_keys[member] = stacking_key(model, build, self.feed.shapes)
+                member.parameters = sum(parameter.numel() for parameter in model.parameters())
+        self.learners = self._learners([member for member in members if not member.done])
+
+    def _learners(self, members: list[Member]) -> list[Learner]:
+        together = defaultdict(list)
+        for member in members:
+            together[self.stacking_keys[member] or member].append(member)
+        learners: list[Learner] = []
+        for key, alike in together.items():
+            with _failing_alone(alike):
+                models = [self.models[member] for member in alike]
+                device = self.feed.device
+                learners.append(Stack(alike, models, device) if isinstance(key, str) else Single(key, models[0], device))
+        return learners
+
+    def train(self, until: int | None = None, on_epoch: Callable[[int], None] = lambda members: None) -> None:
+        """Train until every member is done or has reached epoch `until`; those left hold their state."""
+        while self.learners and (until is None or self.learners[0].members[0].epoch < until):
+            members = [member for learner in self.learners for member in learner.members]
+            started = time.perf_counter()
+            by_seeds = defaultdict(list)
+            for learner in self.learners:
+                by_seeds[learner.seeds].append(learner)
+            for seeds, learners in by_seeds.items():
+                self._run_epoch(seeds, learners)
+            for member in members:
+                member.seconds += (time.perf_counter() - started) / len(members)
+            on_epoch(len(members))
+            self.learners = [survivor for learner in self.learners for survivor in self._repack(learner)]
+        for learner in self.learners:
+            self._hold_state(learner)
+
+    def _hold_state(self, learner: Learner) -> None:
+        for position, member in enumerate(learner.members):
+            state = (None, None) if member.done else (learner.weights(position), learner.moments(position))
+            member.weights, member.moments = state
+
+    def _repack(self, learner: Learner) -> list[Learner]:
+        if not any(member.done for member in learner.members):
+            return [learner]
+        self._hold_state(learner)
+        return self._learners([member for member in learner.members if not member.done])
+
+    def _targets(self, learner: Learner, orders: np.ndarray) -> Iterator[Targets]:
+        feed = self.feed
+        orders = np.broadcast_to(orders, (len(learner.members), orders.shape[1]))
+        kinds = [member.run.recipe.params["loss_weighting"] for member in learner.members]
+        weights = {kind: feed.dataset.loss_weights(feed.training, kind) for kind in set(kinds)}
+        columns = (
+            feed.dataset.labels[feed.training].astype(np.float32)[orders],
+            feed.events[feed.training][orders],
+            np.stack([weights[kind][order] for kind, order in zip(kinds, orders, strict=True)]),
+        )
+        steps = [to_device(np.ascontiguousarray(column), feed.device).split(feed.batch_size, 1) for column in columns]
+        return map(Targets, *steps)
+
+    def _run_epoch(self, seeds: tuple[int, ...], learners: list[Learner]) -> None:
+        feed, epoch = self.feed, learners[0].members[0].epoch
+        orders = np.stack([batch_order(len(feed.training), seed, epoch) for seed in seeds])
+        posts = feed.training[orders]
+        targets = {learner: self._targets(learner, orders) for learner in learners}
+        curves: dict[Learner, list[torch.Tensor]] = defaultdict(list)
+        logits: dict[Learner, list[torch.Tensor]] = defaultdict(list)
+
+        def each_learner(action: Callable[[Learner], torch.Tensor], results: dict[Learner, list[torch.Tensor]]) -> None:
+            for learner in learners:
+                if learner.members[0].error is None:
+                    with _failing_alone(learner.members):
+                        results[learner].append(action(learner))
+
+        for learner in learners:
+            learner.start_epoch()
+            learner.model.train()
+        for start in range(0, posts.shape[1], feed.batch_size):
+            batch = feed.batch(posts[:, start : start + feed.batch_size].ravel())
+            each_learner(lambda learner, batch=batch: learner.step(batch, next(targets[learner])), curves)  # type: ignore[misc]
+
+        chunks = feed.scoring_chunks(feed.validation)
+        for learner in learners:
+            learner.model.eval()
+        with torch.no_grad():
+            for chunk in chunks:
+                batch = feed.batch(feed.validation[chunk])
+                each_learner(lambda learner, batch=batch: learner.logits(batch), logits)  # type: ignore[misc]
+
+        in_post_order = np.concatenate(chunks).argsort()
+        for learner in learners:
+            if learner.members[0].error is None:
+                train_loss = (torch.stack(curves[learner]).sum(0) / posts.shape[1]).cpu().numpy()
+                self._close_epoch(learner, train_loss, torch.cat(logits[learner], dim=1).cpu()[:, in_post_order])
+
+    def _close_epoch(self, learner: Learner, train_loss: np.ndarray, logits: torch.Tensor) -> None:
+        feed = self.feed
+        is_finite = logits.isfinite().all(1).numpy() & np.isfinite(train_loss)
+        probs = logits.nan_to_num().double().sigmoid().numpy()
+        labels = feed.dataset.labels[feed.validation]
+        scores = {f"val_{name}": values for name, values in score(labels, probs).items()}
+        by_group = equalising_weights(feed.dataset.groups[feed.validation])
+        scores |= {"val_accuracy_by_group": np.average((probs >= 0.5) == labels, axis=1, weights=by_group)}
+        scores |= {"train_loss": train_loss}
+        for position, member in enumerate(learner.members):
+            if not is_finite[position]:
+                member.error = f"diverged in epoch {member.epoch + 1}: the loss is not finite"
+            elif member.record({name: float(values[position]) for name, values in scores.items()}) and member.keep_best:
+                fitted = {name: to_arrays(fitted.tensors) for name, fitted in feed.preprocessing.items()}
+                member.best = Trained(learner.weights(position), fitted, feed.shapes.widths, feed.shapes.events)
+                member.val_probs = probs[position]

@@ -1,0 +1,96 @@
+"""What to train: a recipe, and one run of it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from fusion_models.config import ModelConfig, PretrainSettings
+from fusion_models.errors import InputError
+from fusion_models.features.encoders import Encoders, Pinned
+from fusion_models.features.spec import FeatureSpec, encoder_roles, feature_specs
+from fusion_models.models.registry import Architecture
+
+
+@lru_cache(maxsize=4096)
+def _config(architecture: Architecture, params: str) -> ModelConfig:
+    return architecture.config_class(**json.loads(params))
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Everything that decides a trained model, apart from the data and the seed."""
+
+    architecture: Architecture
+    params: dict[str, Any]  # every setting that has an effect
+    encoders: Encoders  # only those that are used
+    monitor: str = "val_f1_macro"  # picks the best epoch
+
+    @classmethod
+    def of(
+        cls, architecture: Architecture, config: ModelConfig, encoders: Encoders, monitor: str = "val_f1_macro"
+    ) -> "Recipe":
+        roles = encoder_roles(config)
+        if "emotion_classifier" in roles and "emotion_classifier" not in encoders:
+            raise InputError("emotion_category needs a text classifier. Name one as encoders.emotion_classifier.")
+        params = config.model_dump(mode="json", include=set(config.active()))
+        return cls(architecture, params, {role: encoders[role] for role in roles if role in encoders}, monitor)
+
+    @property
+    def config(self) -> ModelConfig:
+        # Not stored: a user's config class cannot be pickled by name.
+        return _config(self.architecture, json.dumps(self.params))
+
+    @cached_property
+    def specs(self) -> dict[str, FeatureSpec]:
+        return feature_specs(self.config, self.encoders)
+
+    @cached_property
+    def key(self) -> str:
+        revisions = {role: encoder.revision for role, encoder in self.encoders.items()}
+        facts = self.architecture.name, self.architecture.source, self.params, revisions, self.monitor
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.architecture.name,
+            "source": self.architecture.source,
+            "params": self.params,
+            "encoders": {role: [encoder.name, encoder.revision] for role, encoder in self.encoders.items()},
+            "monitor": self.monitor,
+        }
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Recipe":
+        encoders = {role: Pinned(*encoder) for role, encoder in saved["encoders"].items()}
+        return cls(Architecture(saved["model"], saved["source"]), saved["params"], encoders, saved["monitor"])
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    recipe: Recipe
+    seed: int
+    fold: int = 0
+    on_source_domains: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.recipe.key}-seed{self.seed}-fold{self.fold}" + "-pretraining" * self.on_source_domains
+
+    @property
+    def stream(self) -> tuple[object, ...]:
+        """Runs that agree on this, and on the seed, see the same batches."""
+        params, features = self.recipe.params, tuple(spec.key for spec in self.recipe.specs.values())
+        return features, params["standardize"], params["batch_size"], self.fold, self.on_source_domains
+
+    @property
+    def pretraining(self) -> "Run | None":
+        """The run whose weights this one starts from; it knows nothing of the fine-tuning settings."""
+        recipe = self.recipe
+        if self.on_source_domains or not recipe.params.get("pretrain"):
+            return None
+        if not isinstance(recipe.config, PretrainSettings):
+            return None
+        params = recipe.params | {"epochs": recipe.params["pretrain_epochs"], "finetune_lr": recipe.params["lr"]}
+        return Run(Recipe(recipe.architecture, params, recipe.encoders, recipe.monitor), self.seed, self.fold, True)

@@ -1,0 +1,146 @@
+"""Runs several models of one architecture as one, by folding the members into the batch axis.
+
+The model's own `forward` sees members x posts rows. Only the layers below know which rows are whose.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fusion_models.batch import Batch
+from fusion_models.layers.heads import GradientReversal, reverse_gradient
+from fusion_models.layers.inputs import Projection
+from fusion_models.matmul import linear
+
+
+class SharedBatch(Batch):
+    """The same posts for every member."""
+
+    def __init__(self, batch: Batch, members: int) -> None:
+        super().__init__(batch.features)
+        self.members = members
+
+    def __getitem__(self, name: str) -> Tensor:
+        return super().__getitem__(name).repeat(self.members, 1)
+
+
+def _stacked(tensors: Sequence[Tensor | None]) -> nn.Parameter | None:
+    present = [tensor.detach() for tensor in tensors if tensor is not None]
+    return nn.Parameter(torch.stack(present)) if present else None
+
+
+class StackedLinear(nn.Module):
+    weight: Any
+
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        super().__init__()
+        self.weight = _stacked([layer.weight for layer in layers])
+        self.bias = _stacked([layer.bias for layer in layers])
+
+    def forward(self, values: Tensor) -> Tensor:
+        weight = self.weight
+        result = linear(values.reshape(len(weight), -1, values.shape[-1]), weight, self.bias)
+        return result.view(*values.shape[:-1], -1)
+
+
+class StackedProjection(nn.Module):
+    """On a shared batch, all members' first layers are one matrix product over the distinct rows."""
+
+    def __init__(self, layers: Sequence[Projection]) -> None:
+        super().__init__()
+        self.feature = layers[0].feature
+        self.linear = StackedLinear([layer.linear for layer in layers])
+
+    def forward(self, batch: Batch) -> Tensor:
+        if not isinstance(batch, SharedBatch):
+            return self.linear(batch[self.feature])
+        feature, weight, bias = batch.features[self.feature], self.linear.weight, self.linear.bias
+        assert bias is not None
+        projected = feature.per_post(linear(feature.rows, weight.flatten(0, 1), bias.flatten()))
+        return projected.unflatten(1, weight.shape[:2]).transpose(0, 1).flatten(0, 1)
+
+
+class StackedLayerNorm(nn.Module):
+    weight: Any
+
+    def __init__(self, layers: Sequence[nn.LayerNorm]) -> None:
+        super().__init__()
+        self.shape, self.eps = layers[0].normalized_shape, layers[0].eps
+        self.weight = _stacked([layer.weight for layer in layers])
+        self.bias = _stacked([layer.bias for layer in layers])
+
+    def forward(self, values: Tensor) -> Tensor:
+        normal = nn.functional.layer_norm(values, self.shape, eps=self.eps)
+        if self.weight is None:
+            return normal
+        scaled = normal.reshape(len(self.weight), -1, *self.shape) * self.weight.unsqueeze(1)
+        return (scaled if self.bias is None else scaled + self.bias.unsqueeze(1)).view_as(values)
+
+
+class StackedReversal(nn.Module):
+    strengths: Tensor
+
+    def __init__(self, layers: Sequence[GradientReversal]) -> None:
+        super().__init__()
+        self.register_buffer("strengths", torch.tensor([[float(layer.strength)] for layer in layers]), False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return reverse_gradient(values.reshape(len(self.strengths), -1), self.strengths).view_as(values)
+
+
+class StackedDropout(nn.Module):
+    """Draws for each member the masks that `nn.Dropout` draws on a CPU after `torch.manual_seed`."""
+
+    def __init__(self, rates: list[float], generators: list[torch.Generator]) -> None:
+        super().__init__()
+        self.members = len(rates)
+        self.draws = list(zip(rates, generators, strict=True))
+        if len(set(generators)) == 1:
+            del self.draws[1:]
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.training or not any(rate for rate, _ in self.draws):
+            return values
+        keep = values.new_ones(len(self.draws), values.numel() // self.members)
+        for row, (rate, generator) in zip(keep.unbind(), self.draws, strict=True):
+            if rate:
+                row.bernoulli_(1 - rate, generator=generator).div_(1 - rate)
+        return (values.reshape(self.members, -1) * keep).view_as(values)
+
+
+STACKED_LAYERS: dict[type[nn.Module], Any] = {
+    Projection: StackedProjection,
+    nn.Linear: StackedLinear,
+    nn.LayerNorm: StackedLayerNorm,
+    GradientReversal: StackedReversal,
+}
+
+
+def stack_models(
+    models: Sequence[nn.Module], seeds: Sequence[int], device: torch.device
+) -> tuple[nn.Module, list[torch.Generator]]:
+    """The stacked model, whose parameters keep their names, and each member's source of dropout noise."""
+    noises = [
+        (seed, tuple(layer.p for layer in model.modules() if type(layer) is nn.Dropout))
+        for seed, model in zip(seeds, models, strict=True)
+    ]
+    shared = torch.Generator(device)
+    generators = [shared if len(set(noises)) == 1 else torch.Generator(device) for _ in models]
+
+    def stack(layers: Sequence[Any]) -> nn.Module:
+        kind = type(layers[0])
+        if kind is nn.Dropout:
+            return StackedDropout([layer.p for layer in layers], generators)
+        if kind in STACKED_LAYERS:
+            return STACKED_LAYERS[kind](layers)
+        parent = copy.copy(layers[0])
+        parent._modules = {
+            name: None if child is None else stack([layer._modules[name] for layer in layers])
+            for name, child in parent._modules.items()
+        }
+        return parent
+
+    return stack(models).to(device), generators

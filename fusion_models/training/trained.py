@@ -1,0 +1,68 @@
+"""A trained model as one safetensors file: its weights, sizes and preprocessing."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.numpy import save
+from torch import nn
+
+from fusion_models.batch import Batch, Shapes, as_output
+from fusion_models.features.preprocessing import Preprocessing
+from fusion_models.files import replacing
+from fusion_models.matmul import speed_up_linears
+from fusion_models.training.recipe import Recipe
+
+Arrays = dict[str, np.ndarray]
+
+
+def to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+def to_tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Arrays
+    preprocessing: dict[str, Arrays]
+    widths: dict[str, int]
+    events: int
+
+    def save(self, path: Path) -> None:
+        parts = {"model": self.weights, **self.preprocessing}
+        tensors = {f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+        with replacing(path) as scratch:
+            scratch.write_bytes(save(tensors, {"shapes": json.dumps([self.widths, self.events])}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Trained":
+        with safe_open(path, "np") as file:
+            widths, events = json.loads(file.metadata()["shapes"])
+            parts: dict[str, Arrays] = {part: {} for part in ("model", *widths)}
+            for key in file.keys():  # noqa: SIM118 (not a dict)
+                part, _, name = key.partition("/")
+                parts[part][name] = file.get_tensor(key)
+        return cls(parts.pop("model"), parts, widths, events)
+
+    def preprocessor(self, feature: str) -> Preprocessing:
+        return Preprocessing(to_tensors(self.preprocessing[feature]))
+
+    def model(self, recipe: Recipe, device: torch.device) -> nn.Module:
+        model = recipe.architecture.build(recipe.config, Shapes(self.widths, self.events), seed=0)
+        model.load_state_dict(to_tensors(self.weights))
+        speed_up_linears(model)
+        return model.eval().to(device)
+
+
+@torch.no_grad()
+def predict(model: nn.Module, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Each post's probability of being fake, and its fused features (none wide if the model gives none)."""
+    output = as_output(model(batch))
+    fused = output.logit.new_empty(len(output.logit), 0) if output.fused is None else output.fused.flatten(1)
+    return output.logit.double().sigmoid().cpu().numpy(), fused.cpu().numpy()

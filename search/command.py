@@ -1,0 +1,57 @@
+"""What all commands share: quiet libraries, one message for bad input, and the exit status."""
+
+import functools
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from fusion_models.errors import InputError
+
+
+class StudyFailure(Exception):
+    """The study cannot go on, for a reason that the message gives."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+def _terminate(signal_number: int, frame: object) -> None:
+    raise Terminated
+
+
+def _stop(message: str, status: int) -> typer.Exit:
+    print(message, file=sys.stderr)
+    return typer.Exit(status)
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def with_exit_status(*arguments: Any, **options: Any) -> None:
+        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+        signal.signal(signal.SIGTERM, _terminate)
+        try:
+            command(*arguments, **options)
+        except InputError as error:
+            raise _stop(f"error: {error}", 2) from None
+        except (StudyFailure, OSError) as error:
+            raise _stop(f"failed: {error}", 1) from None
+        except KeyboardInterrupt as interrupt:
+            status = 143 if isinstance(interrupt, Terminated) else 130
+            raise _stop("Interrupted. The same command goes on from here.", status) from None
+
+    return with_exit_status
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def run(command: Callable[..., None]) -> None:
+    app = new_app()
+    app.command()(guarded(command))
+    app()
