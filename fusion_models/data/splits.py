@@ -109,7 +109,7 @@ def mark_given_test(source: Source, spec: DataSpec) -> str:
 
 
 def split_posts(source: Source, links: pd.DataFrame, spec: DataSpec, given_test: str) -> tuple[str, str]:
-    """Fill in `split` and `fold`; return how the splits were made, as a phrase, and the kind of validation."""
+    """Fill in `split` and `fold`; return a phrase for how that was done, and the kind of validation."""
     posts = source.posts
 
     def kept(*splits: str) -> pd.Index:
