@@ -69,9 +69,7 @@ def draw_study(
     shared = rng.normal(0, noise.group, len(sizes))[groups] + rng.normal(0, noise.post, len(groups))
     probs = {}
     for name, skill in skills.items():
-        by_group = rng.normal(
-            rng.normal(0, noise.variant_group, len(sizes)), noise.run_group, (seeds, len(sizes))
-        )
+        by_group = rng.normal(rng.normal(0, noise.variant_group, len(sizes)), noise.run_group, (seeds, len(sizes)))
         own = rng.normal(rng.normal(skill, noise.run_skill, (seeds, 1)), noise.run_post, (seeds, len(groups)))
         bias = rng.normal(0, noise.run_bias, (seeds, 1))
         probs[name] = expit((2 * labels - 1) * (shared + by_group[:, groups] + own) + bias)
@@ -89,8 +87,7 @@ def simulate(sizes: np.ndarray, noise: Noise, seeds: int, studies: int) -> Rates
         table = compare(labels, groups, probs, majority_label=1)
         # [variants, metrics], without full and the baseline
         ci_low, ci_high, verdict = (
-            table[name].to_numpy().reshape(-1, len(METRICS))[1:-1]
-            for name in ("ci_low", "ci_high", "verdict")
+            table[name].to_numpy().reshape(-1, len(METRICS))[1:-1] for name in ("ci_low", "ci_high", "verdict")
         )
         outcomes.append(
             Rates(

@@ -22,17 +22,17 @@ class Feature(NamedTuple):
     """One feature of a batch, holding each distinct text or image once and no padding."""
 
     rows: Tensor
-    index: Tensor | None = None  # [posts] or [posts, positions] into rows; None: rows are per post already
+    where: Tensor | None = None  # [posts] or [posts, positions] into rows; None: rows are per post already
     mask: Tensor | None = None  # [posts, positions], true on real positions
     lengths: Tensor | None = None  # [posts], kept on the CPU so that reading it never waits for a GPU
 
     def per_post(self, rows: Tensor) -> Tensor:
         """Spread `rows`, or anything computed row by row from them, over the posts."""
-        if self.index is None:
+        if self.where is None:
             return rows
-        if self.index.ndim == 1:
-            return rows.index_select(0, self.index)
-        return rows.index_select(0, self.index.flatten()).unflatten(0, self.index.shape)
+        if self.where.ndim == 1:
+            return rows.index_select(0, self.where)
+        return rows.index_select(0, self.where.flatten()).unflatten(0, self.where.shape)
 
 
 class Batch:

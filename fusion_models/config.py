@@ -24,9 +24,7 @@ RateDecay = Annotated[
 ]
 FeatureDim = Annotated[int, Field(ge=1, le=8192, description="width that each input is projected to")]
 LstmHidden = Annotated[int, Field(ge=1, le=4096, description="LSTM hidden size, per direction")]
-RegionGrid = Annotated[
-    int, Field(ge=1, le=28, description="image regions per side"), Needs("use_image")
-]
+RegionGrid = Annotated[int, Field(ge=1, le=28, description="image regions per side"), Needs("use_image")]
 EmbeddingDim = Annotated[int, Field(ge=1, le=4096, description="word vector width"), Needs("use_text")]
 
 

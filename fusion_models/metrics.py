@@ -24,9 +24,7 @@ def score(labels: np.ndarray, probs: np.ndarray, weights: np.ndarray | None = No
     """
     fake = np.asarray(labels) == 1
     probs, weights = np.broadcast_arrays(probs, np.float64(1) if weights is None else weights)
-    totals = {
-        name: (term * weights).sum(-1, dtype=np.float64) for name, term in post_terms(fake, probs).items()
-    }
+    totals = {name: (term * weights).sum(-1, dtype=np.float64) for name, term in post_terms(fake, probs).items()}
     ordered_pairs = (weight_below(probs, weights * ~fake) * weights * fake).sum(-1)
     scores = score_totals(**totals, ordered_pairs=ordered_pairs)
     diverged = np.isnan(probs).any(-1)
@@ -94,3 +92,12 @@ def weight_below(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, empty: float = 0.0) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(np.shape(top), empty), where=bottom > 0)
+
+
+def lower_is_better(metric: str) -> bool:
+    return metric.endswith("loss") or metric in ("parameters", "epochs_run")
+
+
+def gain(metrics: dict[str, float], name: str) -> float:
+    """The metric, signed so that more is better."""
+    return -metrics[name] if lower_is_better(name) else metrics[name]

@@ -56,10 +56,7 @@ def test_auxiliary_features():
 
 
 def test_polarity_follows_negation_in_both_languages():
-    signs = [
-        np.sign(features(text, "auxiliary")["polarity"])
-        for text in ("superb", "not superb", "开心", "不开心")
-    ]
+    signs = [np.sign(features(text, "auxiliary")["polarity"]) for text in ("superb", "not superb", "开心", "不开心")]
     assert signs == [1, -1, 1, -1]
 
 

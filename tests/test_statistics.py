@@ -64,9 +64,7 @@ def test_verdicts():
 
 
 def test_holm_counts_the_variants_and_not_the_baseline():
-    assert holm(np.array([0.04, np.nan, 0.01, 0.03])) == pytest.approx(
-        [0.06, np.nan, 0.03, 0.06], nan_ok=True
-    )
+    assert holm(np.array([0.04, np.nan, 0.01, 0.03])) == pytest.approx([0.06, np.nan, 0.03, 0.06], nan_ok=True)
     labels, groups, probs = study({"full": 1, "worse": 0.8})
     alone = rows(compare(labels, groups, probs, 1))["p_holm"]
     with_copy = rows(compare(labels, groups, probs | {"copy": probs["full"]}, 1))["p_holm"]

@@ -60,9 +60,7 @@ def test_one_seed_prints_no_nan_and_says_so(tmp_path):
     assert "nan" not in text and "With one seed" in text
 
 
-@pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext"
-)
+@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
 def test_latex_compiles_alone_and_in_a_paper_and_fits_the_page(tmp_path, table):
     switches = ("use_text", "use_image", "bilinear_fusion", "event_classifier", "use_emotion")
     settings = {

@@ -29,9 +29,7 @@ def test_clean_text():
 
 
 def test_another_process_is_silent_and_gets_the_same_hashes():
-    code = (
-        "from fusion_models.features.words import *; print(word_hashes(split_words('我们 storm')).tolist())"
-    )
+    code = "from fusion_models.features.words import *; print(word_hashes(split_words('我们 storm')).tolist())"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     hashes = word_hashes(["我们", "storm"])
     assert (done.stdout, done.stderr) == (f"{hashes.tolist()}\n", "")

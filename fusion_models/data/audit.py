@@ -117,9 +117,7 @@ def warnings_for(audit: dict[str, Any]) -> list[str]:
             "Set data.split to events to test on unseen ones."
         )
     if count := audit["repeated_ids"]:
-        warnings.append(
-            f"{count:,} rows repeat an earlier id. Only those that repeat its text too are dropped."
-        )
+        warnings.append(f"{count:,} rows repeat an earlier id. Only those that repeat its text too are dropped.")
     if count := audit["conflicting_labels"]:
         warnings.append(f"{count:,} posts occur with both labels.")
     return warnings

@@ -70,9 +70,7 @@ def recognise_format(header: Iterable[str]) -> str:
 def label_meanings(values: Iterable[str], mapped: Mapping[str, Verdict]) -> dict[str, Verdict | None]:
     """Each label's meaning; None where it is unknown or could mean either."""
     keys = {value: label_key(value) for value in values}
-    known: dict[str, Verdict] = {
-        key: _VERDICTS[name_key(key)] for key in keys.values() if name_key(key) in _VERDICTS
-    }
+    known: dict[str, Verdict] = {key: _VERDICTS[name_key(key)] for key in keys.values() if name_key(key) in _VERDICTS}
     # Beside 'fake', 'true' can only be real; beside 'false' it may answer "is it fake?" or "is it true?".
     if len({"true", "false"} & set(keys.values())) == 1 and len(set(known.values())) == 1:
         known |= {"true": "real"} if "fake" in known.values() else {"false": "fake"}

@@ -42,9 +42,7 @@ def inspect_corpus(spec: DataSpec, text_only: bool = False) -> Corpus:
     return _build(spec, not text_only, report_only=True)
 
 
-def read_unlabelled(
-    path: Path, columns: dict[str, str] | None = None, images: Path | None = None
-) -> pd.DataFrame:
+def read_unlabelled(path: Path, columns: dict[str, str] | None = None, images: Path | None = None) -> pd.DataFrame:
     """`id`, `text` and `image` ('' if none is usable) of every row, in order."""
     used = {role: name for role, name in (columns or {}).items() if role in ("id", "text", "image")}
     settings = {"path": str(path.absolute()), "columns": used, "images": images and str(images)}
@@ -94,9 +92,7 @@ def _build(spec: DataSpec, needs_images: bool, report_only: bool) -> Corpus:
     }
     audit |= {"language": language, "split": description, "validation": validation}
     audit |= audit_posts(read, posts, links)
-    audit["warnings"] = (
-        [f"A launch would be refused: {why}" for why in refusals] + warnings + warnings_for(audit)
-    )
+    audit["warnings"] = [f"A launch would be refused: {why}" for why in refusals] + warnings + warnings_for(audit)
     audit["notes"] = source.notes
     posts = posts.assign(label=(posts.label == "fake").astype(int))[_COLUMNS].reset_index(drop=True)
     fingerprint = digest([posts[column].tolist() for column in _COLUMNS if column != "image"])
@@ -116,9 +112,7 @@ def _no_images(read: pd.DataFrame, spec: DataSpec) -> str:
     named = read[read.image_problem.isin(["missing image", "broken image", "image too large"])]
     cure = "`use_image: false` under params to train on the text alone."
     if named.empty:
-        return (
-            f"{spec.path}: the model reads images, but the data has none. Add an image column, or set {cure}"
-        )
+        return f"{spec.path}: the model reads images, but the data has none. Add an image column, or set {cure}"
     post = named.iloc[0]
     return (
         f"{post.file}, line {post.row}: {post.image_problem} '{post.images[:80]}', and no other post has a "

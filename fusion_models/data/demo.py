@@ -59,10 +59,7 @@ def _strong_words() -> list[str]:
     return sorted(
         word
         for word, valence in entries
-        if abs(float(valence)) >= 2.2
-        and word.isalpha()
-        and word.endswith(endings)
-        and not word.startswith(unfit)
+        if abs(float(valence)) >= 2.2 and word.isalpha() and word.endswith(endings) and not word.startswith(unfit)
     )
 
 

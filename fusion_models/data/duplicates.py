@@ -66,17 +66,13 @@ def _similar_texts(wordings: Sequence[str], threshold: float) -> np.ndarray:
     flat, starts = np.concatenate(shingles), np.cumsum([0] + [len(part) for part in shingles[:-1]])
     rng = np.random.default_rng(0)
     factors = rng.integers(2**63, size=64, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
-    minhash = np.stack(
-        [(np.minimum.reduceat(flat * f, starts) >> 24).astype(np.uint16) for f in factors], axis=1
-    )
+    minhash = np.stack([(np.minimum.reduceat(flat * f, starts) >> 24).astype(np.uint16) for f in factors], axis=1)
     found = []
     for _ in range(32):
         keys = np.ascontiguousarray(minhash[:, rng.permutation(64)[:4]]).view(np.uint64).ravel()
         for pairs in _neighbours(keys, window=3):
             pairs = pairs[keys[pairs[:, 0]] >> 32 == keys[pairs[:, 1]] >> 32]
-            found.append(
-                pairs[(minhash[pairs[:, 0]] == minhash[pairs[:, 1]]).mean(axis=1) >= threshold - 0.15]
-            )
+            found.append(pairs[(minhash[pairs[:, 0]] == minhash[pairs[:, 1]]).mean(axis=1) >= threshold - 0.15])
     confirmed = []
     for first, second in _distinct(found, len(wordings)).tolist():
         a, b = set(shingles[first].tolist()), set(shingles[second].tolist())

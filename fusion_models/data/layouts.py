@@ -46,13 +46,9 @@ def read_source(spec: DataSpec, labelled: bool = True) -> Source:
             raise InputError(f"{path}: no such file or folder. Give the path of your posts, or 'demo'.")
         if spec.images and not Path(spec.images).is_dir():
             raise InputError(f"{spec.images}: no such folder. Set data.images to the folder of the images.")
-        return (
-            _read_folder(path, spec, labelled) if path.is_dir() else _read_files({path: ""}, spec, labelled)
-        )
+        return _read_folder(path, spec, labelled) if path.is_dir() else _read_files({path: ""}, spec, labelled)
     except OSError as error:
-        raise InputError(
-            f"{error.filename or path}: {error.strerror}. Restore it or make it readable."
-        ) from None
+        raise InputError(f"{error.filename or path}: {error.strerror}. Restore it or make it readable.") from None
 
 
 def _read_published(folder: Path, spec: DataSpec, labelled: bool) -> Source | None:
@@ -82,10 +78,7 @@ def _read_folder(folder: Path, spec: DataSpec, labelled: bool) -> Source:
         and not file.name.lower().startswith((".", "~$", "readme", "license", "requirements"))
     ]
     by_split: dict[Path, str] = {
-        file: split
-        for split in ("train", "val", "test")
-        for file in files
-        if _split_in_name(file.stem) == split
+        file: split for split in ("train", "val", "test") for file in files if _split_in_name(file.stem) == split
     }
     if "train" in by_split.values() or len(files) == 1:
         source = _read_files(by_split if len(files) > 1 else {files[0]: ""}, spec, labelled)
@@ -95,9 +88,7 @@ def _read_folder(folder: Path, spec: DataSpec, labelled: bool) -> Source:
         return source
     if files:
         names = ", ".join(file.name for file in files[:8])
-        raise InputError(
-            f"{folder}: holds several tables ({names}). Give one, or name them train, val and test."
-        )
+        raise InputError(f"{folder}: holds several tables ({names}). Give one, or name them train, val and test.")
     # A download's top folder, such as BDANN's with the corpus in Data/twitter.
     inner = [
         place
@@ -179,9 +170,7 @@ def _read_table(
             posts["domain"] = ""  # Fakeddit's 'domain' is the linked web site
     if split or not labelled or spec.split in ("groups", "events") or "split" not in roles:
         return posts.assign(split=split)
-    splits = posts.split.map(
-        {name: SPLITS.get(name_key(name)) if name else "" for name in posts.split.unique()}
-    )
+    splits = posts.split.map({name: SPLITS.get(name_key(name)) if name else "" for name in posts.split.unique()})
     if splits.isna().any():
         post = posts[splits.isna()].iloc[0]
         raise InputError(

@@ -43,18 +43,14 @@ def find_links(posts: pd.DataFrame, images: pd.DataFrame, spec: DataSpec) -> pd.
     Rows with one `exact` hold the same content; rows with one `near`, the same or nearly the same.
     """
     clusters = text_clusters(posts.text, spec.text_similarity)
-    texts = pd.DataFrame(
-        {"post": posts.index, "kind": "text", "exact": pd.factorize(posts.text)[0], "near": clusters}
-    )
+    texts = pd.DataFrame({"post": posts.index, "kind": "text", "exact": pd.factorize(posts.text)[0], "near": clusters})
     images = images[images.post.isin(posts.index)]
     # An absent file, such as a video, still ties the posts that name it.
     exact, contents = pd.factorize(images.digest.where(images.problem == "", images.name))
     distinct = images.assign(exact=exact)[images.problem == ""].drop_duplicates("exact")
     near = np.arange(len(contents)) + len(contents)
     near[distinct.exact.to_numpy()] = image_clusters(distinct.thumbnail.tolist(), spec.image_similarity)
-    pictures = pd.DataFrame(
-        {"post": images.post.astype(int), "kind": "image", "exact": exact, "near": near[exact]}
-    )
+    pictures = pd.DataFrame({"post": images.post.astype(int), "kind": "image", "exact": exact, "near": near[exact]})
     pictures[["exact", "near"]] += len(posts)  # apart from the texts' numbers
     return pd.concat([texts[clusters >= 0], pictures], ignore_index=True)
 

@@ -26,6 +26,4 @@ def post_frame(file: Path, rows: list[int], **fields: list[str] | str) -> pd.Dat
 
 def drop(posts: pd.DataFrame, which: pd.Series, reason: str | pd.Series) -> None:
     """Give a reason to the chosen posts that have none yet."""
-    posts["reason"] = posts.reason.mask(
-        which.reindex(posts.index, fill_value=False) & (posts.reason == ""), reason
-    )
+    posts["reason"] = posts.reason.mask(which.reindex(posts.index, fill_value=False) & (posts.reason == ""), reason)

@@ -53,6 +53,9 @@ class DataSpec(BaseModel):
         0.75, ge=0.7, le=1, description="Correlation of detail from which two images are near-duplicates."
     )
     allow_missing_images: bool = Field(False, description="Go on when over 20% of the posts have no image.")
+    only_posts_with_images: bool = Field(
+        False, description="Drop posts without an image for text models too, to compare with image models."
+    )
     keep_test_duplicates: bool | None = Field(
         None,
         description="Keep development posts that duplicate a test post. By default they are left out, "

@@ -85,9 +85,7 @@ def mark_given_test(source: Source, spec: DataSpec) -> str:
     posts = source.posts
     if spec.split == "files" and source.format != "weibo":
         raise InputError(f"{spec.path}: 'split: files' is for the Weibo corpus. Use given, groups or events.")
-    if spec.split == "groups" or (
-        spec.split == "events" and source.format != "weibo" and not spec.test_events
-    ):
+    if spec.split == "groups" or (spec.split == "events" and source.format != "weibo" and not spec.test_events):
         posts["split"] = ""
     elif posts.split.isin(["train", "val"]).any():
         drop(posts, posts.split == "", "no split")

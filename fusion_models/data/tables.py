@@ -62,9 +62,7 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """A file's text, and the encoding that it was read in."""
     data = path.read_bytes()
     encoding = (
-        encoding
-        or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-        or "utf-8"
+        encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     )
     try:
         return data.decode(encoding).lstrip("\ufeff"), encoding.lower()
@@ -79,9 +77,7 @@ def read_tables(path: Path, columns: Columns, encoding: str | None = None) -> li
     """The tables of posts in a file: one, or one for each sheet or JSON list that has a text column."""
     suffix = path.suffix.lower()
     if suffix not in TABLE_SUFFIXES:
-        raise InputError(
-            f"{path}: not a kind of table that can be read. Save it as {', '.join(TABLE_SUFFIXES)}."
-        )
+        raise InputError(f"{path}: not a kind of table that can be read. Save it as {', '.join(TABLE_SUFFIXES)}.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of 2 GiB. Remove unused columns or rows.")
     if suffix in (".xlsx", ".xlsm"):
@@ -192,9 +188,7 @@ def _sheets(path: Path) -> dict[str, list[Row]]:
                         for line, cells in enumerate(sheet.values, start=1)
                     ]
     except Exception as error:  # zip, XML and key errors alike
-        raise InputError(
-            f"{path}: not a readable workbook ({error}). Save it again as XLSX or CSV."
-        ) from None
+        raise InputError(f"{path}: not a readable workbook ({error}). Save it again as XLSX or CSV.") from None
     return sheets
 
 
@@ -262,9 +256,7 @@ def _record_lists(value: Any, columns: Columns) -> dict[str, list[Any]]:
 def _from_records(path: Path, part: str, records: list[tuple[int, Any]]) -> Table:
     for line, record in records:
         if not isinstance(record, dict):
-            raise InputError(
-                f'{path}, record {line}: not an object. Write each post as {{"text": ..., "label": ...}}.'
-            )
+            raise InputError(f'{path}, record {line}: not an object. Write each post as {{"text": ..., "label": ...}}.')
     header = list(dict.fromkeys(key for _, record in records for key in record))
     rows = [(line, [record.get(key) for key in header]) for line, record in records]
     return Table(path, part, [cell_text(key) for key in header], 1, rows)

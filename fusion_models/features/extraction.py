@@ -116,7 +116,10 @@ class PostFeatures:
             order = np.argsort(-sizes, kind="stable")
             for chosen in np.split(order, range(step, len(order), step)):
                 yield Extraction(
-                    list(wanted), [keys[i] for i in chosen], [items[i] for i in chosen], int(sizes[chosen].sum())
+                    list(wanted),
+                    [keys[i] for i in chosen],
+                    [items[i] for i in chosen],
+                    int(sizes[chosen].sum()),
                 )
 
     def table(self, spec: FeatureSpec) -> FeatureTable:

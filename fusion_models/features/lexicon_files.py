@@ -151,8 +151,7 @@ def _nrc_long_entries(rows: list[_Row], header: list[str]) -> Iterator[_Entry]:
         name = row.cell(emotion).lower()
         if name not in _NRC_NAMES:
             raise InputError(
-                f"{row.place}: '{row.cell(emotion)}' is no NRC emotion. "
-                f"Use one of {', '.join(sorted(_NRC_NAMES))}."
+                f"{row.place}: '{row.cell(emotion)}' is no NRC emotion. Use one of {', '.join(sorted(_NRC_NAMES))}."
             )
         # The sense-level edition writes "word--synonym, synonym".
         yield from ((row.cell(column).partition("--")[0], name, row.number(value)) for column in words)

@@ -70,7 +70,12 @@ def feature_spec(name: str, config: ModelConfig, encoders: Encoders) -> FeatureS
     if name in ("text", "tokens"):
         pooling = setting("text_pooling") if name == "text" else ""
         return FeatureSpec(
-            name, setting("text_layer"), pooling, setting("clean_text"), setting("max_tokens"), sources=sources
+            name,
+            setting("text_layer"),
+            pooling,
+            setting("clean_text"),
+            setting("max_tokens"),
+            sources=sources,
         )
     if name == "words":
         return FeatureSpec(name, limit=setting("max_words", WordSettings))

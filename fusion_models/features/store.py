@@ -63,7 +63,10 @@ def stored_places(spec: FeatureSpec) -> dict[str, tuple[str, int, int]]:
     for path in sorted((store_folder() / spec.key).glob("*.safetensors")):
         try:
             with safe_open(path, "np") as shard:
-                joined, lengths = shard.get_tensor("keys").tobytes().hex(), shard.get_tensor("lengths").tolist()
+                joined, lengths = (
+                    shard.get_tensor("keys").tobytes().hex(),
+                    shard.get_tensor("lengths").tolist(),
+                )
         except SafetensorError:
             path.unlink(missing_ok=True)
             continue

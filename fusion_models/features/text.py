@@ -57,7 +57,11 @@ class TextModel:
             padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(device)
             mask = padded >= 0
             padded = padded.where(mask, self.tokenizer.pad_token_id or 0)
-            yield chosen, mask, self.model(input_ids=padded, attention_mask=mask.long(), output_hidden_states=True)
+            yield (
+                chosen,
+                mask,
+                self.model(input_ids=padded, attention_mask=mask.long(), output_hidden_states=True),
+            )
 
 
 @lru_cache(maxsize=2)

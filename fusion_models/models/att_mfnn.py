@@ -39,9 +39,7 @@ class AttMFNN(nn.Module):
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         width = config.feature_dim
-        self.inputs = nn.ModuleDict(
-            {name: dense_input(name, shapes, width, config.dropout) for name in config.reads()}
-        )
+        self.inputs = nn.ModuleDict({name: dense_input(name, shapes, width, config.dropout) for name in config.reads()})
         self.attention = CoordinateAttention(width) if config.attention_fusion else None
         self.detector = Detector(width * (len(self.inputs) - config.attention_fusion), config, shapes)
 

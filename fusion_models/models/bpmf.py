@@ -41,9 +41,7 @@ class BPMF(nn.Module):
     def __init__(self, config: Config, shapes: Shapes) -> None:
         super().__init__()
         width = config.feature_dim
-        self.inputs = nn.ModuleDict(
-            {name: dense_input(name, shapes, width, config.dropout) for name in config.reads()}
-        )
+        self.inputs = nn.ModuleDict({name: dense_input(name, shapes, width, config.dropout) for name in config.reads()})
         self.fusion = (
             BilinearPooling(width, config.bilinear_dim or width, config.rank, config.bilinear_norm)
             if config.bilinear_fusion

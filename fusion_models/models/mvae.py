@@ -24,9 +24,7 @@ class MVAE(nn.Module):
         self.weights = config.reconstruction_weight, config.kl_weight
         self.encoder = LateConcatenation(config, shapes)
         self.posterior = perceptron([self.encoder.width, latent, 2 * latent], 0.0)
-        self.decoders = nn.ModuleDict(
-            {name: perceptron([latent, 32, shapes[name]], 0.0) for name in config.reads()}
-        )
+        self.decoders = nn.ModuleDict({name: perceptron([latent, 32, shapes[name]], 0.0) for name in config.reads()})
         self.detector = Detector(latent, config, shapes)
 
     def forward(self, batch: Batch) -> Output:

@@ -73,9 +73,7 @@ class ThreeStageFusion(nn.Module):
         visual = {name: read(batch) for name, read in self.visual.items()}  # [posts, positions, feature_dim]
         parts = [values.mean(1) for values in visual.values()]  # the first is the image guide
         if self.words:
-            text = by_length(
-                self.read_text, batch.lengths("words"), self.words(batch), batch.mask("words"), *parts[:1]
-            )
+            text = by_length(self.read_text, batch.lengths("words"), self.words(batch), batch.mask("words"), *parts[:1])
             if self.mid:
                 text_guide, text = text.chunk(2, dim=-1)
                 parts = [self.mid[name](values, batch.mask(name), text_guide) for name, values in visual.items()]

@@ -57,9 +57,7 @@ class TRIMOON(nn.Module):
     def forward(self, batch: Batch) -> Output:
         images = [self.regions(batch)] if self.regions else []  # [posts, regions, feature_dim]
         if self.tokens:
-            fused = by_length(
-                self.encode, batch.lengths("tokens"), self.tokens(batch), batch.mask("tokens"), *images
-            )
+            fused = by_length(self.encode, batch.lengths("tokens"), self.tokens(batch), batch.mask("tokens"), *images)
         else:
             fused = images[0].mean(1)
         return Output(self.classifier(self.dropout(fused)), fused)

@@ -33,7 +33,9 @@ class Pantry:
     def _source(self, spec: FeatureSpec, standardize: bool, fold: int, vectors: Pinned | None) -> FeatureSource:
         table = self.dataset.tables[spec]
         known = self.dataset.word_vectors[vectors][0] if vectors else None
-        return FeatureSource(table, fit_preprocessing(table, self.dataset.fitting(fold), standardize, known), self.device)
+        return FeatureSource(
+            table, fit_preprocessing(table, self.dataset.fitting(fold), standardize, known), self.device
+        )
 
 
 class Feed:

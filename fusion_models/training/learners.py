@@ -91,9 +91,13 @@ class Single(Learner):
         speed_up_linears(model)
         self.model = model.to(device)
         self.generator = (
-            torch.default_generator if device.type == "cpu" else torch.cuda.default_generators[torch.cuda.current_device()]
+            torch.default_generator
+            if device.type == "cpu"
+            else torch.cuda.default_generators[torch.cuda.current_device()]
         )
-        self.adam = torch.optim.Adam(model.parameters(), weight_decay=member.run.recipe.params["weight_decay"], fused=True)
+        self.adam = torch.optim.Adam(
+            model.parameters(), weight_decay=member.run.recipe.params["weight_decay"], fused=True
+        )
         self.named = dict(model.named_parameters())
         for key, tensor in to_tensors(member.moments or {}).items():
             name, _, slot = key.rpartition("/")

@@ -4,17 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fusion_models.metrics import gain
 from fusion_models.training.recipe import Run
 from fusion_models.training.trained import Arrays, Trained
-
-
-def lower_is_better(metric: str) -> bool:
-    return metric.endswith("loss") or metric in ("parameters", "epochs_run")
-
-
-def gain(metrics: dict[str, float], name: str) -> float:
-    """The metric, signed so that more is better."""
-    return -metrics[name] if lower_is_better(name) else metrics[name]
 
 
 @dataclass(eq=False)

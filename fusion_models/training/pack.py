@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from fusion_models.features.source import to_device
-from fusion_models.metrics import score
+from fusion_models.metrics import THRESHOLD, score
 from fusion_models.training.dataset import equalising_weights
 from fusion_models.training.feed import Feed, Pantry, batch_order
 from fusion_models.training.learners import Learner, Single, Stack
@@ -61,11 +61,16 @@ class Pack:
             with _failing_alone(alike):
                 models = [self.models[member] for member in alike]
                 device = self.feed.device
-                learners.append(Stack(alike, models, device) if isinstance(key, str) else Single(key, models[0], device))
+                learners.append(
+                    Stack(alike, models, device) if isinstance(key, str) else Single(key, models[0], device)
+                )
         return learners
 
-    def train(self, until: int | None = None, on_epoch: Callable[[int], None] = lambda members: None) -> None:
-        """Train until every member is done or has reached epoch `until`; those left hold their state."""
+    def train(self, until: int | None = None, on_epoch: Callable[[int], bool] = lambda members: True) -> None:
+        """Train until every member is done or at epoch `until`, or `on_epoch` returns false.
+
+        Members that are not done then hold their state.
+        """
         while self.learners and (until is None or self.learners[0].members[0].epoch < until):
             members = [member for learner in self.learners for member in learner.members]
             started = time.perf_counter()
@@ -76,8 +81,9 @@ class Pack:
                 self._run_epoch(seeds, learners)
             for member in members:
                 member.seconds += (time.perf_counter() - started) / len(members)
-            on_epoch(len(members))
             self.learners = [survivor for learner in self.learners for survivor in self._repack(learner)]
+            if not on_epoch(len(members)):
+                break
         for learner in self.learners:
             self._hold_state(learner)
 
@@ -147,7 +153,7 @@ class Pack:
         labels = feed.dataset.labels[feed.validation]
         scores = {f"val_{name}": values for name, values in score(labels, probs).items()}
         by_group = equalising_weights(feed.dataset.groups[feed.validation])
-        scores |= {"val_accuracy_by_group": np.average((probs >= 0.5) == labels, axis=1, weights=by_group)}
+        scores |= {"val_accuracy_by_group": np.average((probs >= THRESHOLD) == labels, axis=1, weights=by_group)}
         scores |= {"train_loss": train_loss}
         for position, member in enumerate(learner.members):
             if not is_finite[position]:

@@ -29,7 +29,11 @@ class Recipe:
 
     @classmethod
     def of(
-        cls, architecture: Architecture, config: ModelConfig, encoders: Encoders, monitor: str = "val_f1_macro"
+        cls,
+        architecture: Architecture,
+        config: ModelConfig,
+        encoders: Encoders,
+        monitor: str = "val_f1_macro",
     ) -> "Recipe":
         roles = encoder_roles(config)
         if "emotion_classifier" in roles and "emotion_classifier" not in encoders:
@@ -92,5 +96,8 @@ class Run:
             return None
         if not isinstance(recipe.config, PretrainSettings):
             return None
-        params = recipe.params | {"epochs": recipe.params["pretrain_epochs"], "finetune_lr": recipe.params["lr"]}
+        params = recipe.params | {
+            "epochs": recipe.params["pretrain_epochs"],
+            "finetune_lr": recipe.params["lr"],
+        }
         return Run(Recipe(recipe.architecture, params, recipe.encoders, recipe.monitor), self.seed, self.fold, True)

@@ -17,9 +17,7 @@ SMALLEST_DIFFERENCE = 0.0005  # anything less prints as 0.000
 _TEST_COLUMNS = ["delta", "ci_low", "ci_high", "p_holm", "verdict", "seeds"]
 
 
-def compare(
-    labels: np.ndarray, groups: np.ndarray, probs: dict[str, np.ndarray], majority_label: int
-) -> pd.DataFrame:
+def compare(labels: np.ndarray, groups: np.ndarray, probs: dict[str, np.ndarray], majority_label: int) -> pd.DataFrame:
     """Each variant, and the majority baseline, against "full". probs: [seeds, posts], paired by seed."""
     seeds = _seed_count(probs)
     posts = GroupedPosts(labels, groups)
@@ -33,9 +31,7 @@ def compare(
 
     reference = pd.DataFrame(against_full(REFERENCE, full))
     reference = reference.assign(ci_low=np.nan, ci_high=np.nan, p_holm=np.nan, verdict="")
-    variants = [
-        row for name in probs if name != REFERENCE for row in against_full(name, posts.scores(probs[name]))
-    ]
+    variants = [row for name in probs if name != REFERENCE for row in against_full(name, posts.scores(probs[name]))]
     baseline = posts.scores(np.full((seeds, len(labels)), float(majority_label)))
     baseline.whole[METRICS.index("loss")] = np.nan  # it gives a label, not a probability
     families = [_judge(rows) for rows in (variants, against_full(BASELINE, baseline)) if rows]
@@ -67,15 +63,11 @@ def factorial_effects(
     for effect in [*combinations(switches, 1), *combinations(switches, 2)]:
         corners = [on for size in range(len(effect) + 1) for on in combinations(effect, size)]
         signs = {frozenset(on): (-1) ** (len(effect) - len(on)) for on in corners}
-        others = [
-            rest for rest in cells if rest.isdisjoint(effect) and all(rest | on in cells for on in signs)
-        ]
+        others = [rest for rest in cells if rest.isdisjoint(effect) and all(rest | on in cells for on in signs)]
         terms = (cells[rest | on] * (sign / len(others)) for rest in others for on, sign in signs.items())
         first = next(terms, unknown)
         support = {"comparisons": len(others), "possible": 2 ** (len(switches) - len(effect))}
-        rows += [
-            {"effect": " × ".join(effect), **test, **support} for test in _tests(sum(terms, first), posts)
-        ]
+        rows += [{"effect": " × ".join(effect), **test, **support} for test in _tests(sum(terms, first), posts)]
     return _judge(rows)[["effect", "metric", *_TEST_COLUMNS, "comparisons", "possible"]]
 
 

@@ -105,8 +105,7 @@ def test_datafountain(tmp_path):
 def test_fakeddit_takes_one_as_true(tmp_path):
     header = "clean_title\tdomain\thasImage\tid\timage_url\ttitle\t2_way_label\n"
     files = {
-        f"multimodal_{name}.tsv": header
-        + f"true\tx.org\tTrue\t{name}1\tu\tT\t1\nlie\t\tFalse\t{name}0\t\tL\t0"
+        f"multimodal_{name}.tsv": header + f"true\tx.org\tTrue\t{name}1\tu\tT\t1\nlie\t\tFalse\t{name}0\t\tL\t0"
         for name in ("train", "validate", "test_public")
     }
     write(tmp_path, files | {"public_image_set/train1.jpg": None})
@@ -183,9 +182,7 @@ def test_the_demo_is_clean_and_carries_its_signals():
     assert (corpus.audit["dropped"], corpus.audit["warnings"]) == ({}, [])
     assert (posts.group.nunique(), posts.domain.nunique()) == (300, 4)
     assert (posts.groupby("image").label.nunique() == 2).all()
-    reds = {
-        path: (np.asarray(Image.open(path)) == (230, 40, 40)).all(axis=2).any() for path in set(posts.image)
-    }
+    reds = {path: (np.asarray(Image.open(path)) == (230, 40, 40)).all(axis=2).any() for path in set(posts.image)}
     names_red = posts.text.str.contains("red circle")
     assert ((names_red != posts.image.map(reds)) == posts.label).mean() > 0.87
     assert (names_red == posts.label).mean() == pytest.approx(0.5, abs=0.04)

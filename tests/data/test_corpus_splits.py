@@ -19,9 +19,7 @@ def posts():
     for story in range(150):
         words = " ".join(f"w{rng.randrange(5000)}" for _ in range(14))
         for copy in range(200 if story == 0 else rng.randint(1, 5)):
-            rows.append(
-                (f"{story}-{copy}", f"RT @u{copy}: {words} c{copy}", story // 10 % 2, f"e{story % 10}")
-            )
+            rows.append((f"{story}-{copy}", f"RT @u{copy}: {words} c{copy}", story // 10 % 2, f"e{story % 10}"))
     return pd.DataFrame(rows, columns=["id", "text", "label", "event"])
 
 
@@ -82,9 +80,7 @@ def test_folds_cover_the_development_posts(posts, load, validation):
 
 
 def test_held_out_events_share_neither_events_nor_duplicates(posts, load):
-    strays = (
-        posts[story(posts) == "0"].head(10).assign(event=[f"e{n}" for n in range(10)], id=list("abcdefghij"))
-    )
+    strays = posts[story(posts) == "0"].head(10).assign(event=[f"e{n}" for n in range(10)], id=list("abcdefghij"))
     corpus = load(pd.concat([posts, strays]), split="events", validation="events")
     assert corpus.posts.groupby("event").split.nunique().max() == 1
     assert corpus.posts.groupby("group").split.nunique().max() == 1

@@ -99,10 +99,7 @@ def test_a_guessed_encoding_is_named_and_can_be_set(tmp_path):
     source = read(tmp_path, "p.csv", "text,label\nIt’s a café,1\n".encode("cp1252"))
     assert source.posts.text[0] == "It’s a café"
     assert any("1252" in note for note in source.notes)
-    assert (
-        read(tmp_path, "p.csv", "text,label\nДа,1\n".encode("cp1251"), encoding="cp1251").posts.text[0]
-        == "Да"
-    )
+    assert read(tmp_path, "p.csv", "text,label\nДа,1\n".encode("cp1251"), encoding="cp1251").posts.text[0] == "Да"
 
 
 @pytest.mark.parametrize("texts", [['"Opens', "middle", 'closes"'], ['"Quote" she said', "b", '"open']])
@@ -134,9 +131,7 @@ def test_labels_are_understood(tmp_path, values, labels):
 
 
 def test_the_meaning_of_numbers_is_stated(tmp_path):
-    assert any(
-        "'1' is taken as fake" in note for note in read(tmp_path, "p.csv", "text,label\na,1\nb,0").notes
-    )
+    assert any("'1' is taken as fake" in note for note in read(tmp_path, "p.csv", "text,label\na,1\nb,0").notes)
 
 
 @pytest.mark.parametrize(
@@ -170,9 +165,7 @@ def test_unlabelled_posts_keep_every_row(tmp_path):
     assert posts.to_numpy().tolist() == [["1", "a", ""], ["1", "a", ""], ["2", "", ""]]
 
 
-awkward_text = st.text(st.sampled_from(list('",;\t\n\r |\\ab谣é\u2028😀')), max_size=12) | st.text(
-    max_size=12
-)
+awkward_text = st.text(st.sampled_from(list('",;\t\n\r |\\ab谣é\u2028😀')), max_size=12) | st.text(max_size=12)
 
 
 @seeded

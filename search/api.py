@@ -1,0 +1,103 @@
+"""Studies from Python: `search.api.launch(...)` and `search.api.open_study(...)`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from search.announcements import show_next_steps, show_outcome, show_plan
+from search.space.document import read_document
+from search.study.folder import StudyFolder
+from search.terminal import Terminal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Study:
+    """A study's results. They can be read while it runs."""
+
+    def __init__(self, folder: StudyFolder) -> None:
+        self._folder = folder
+        self.path = folder.path
+
+    def __repr__(self) -> str:
+        return f"Study({str(self.path)!r})"
+
+    @property
+    def summary(self) -> dict[str, Any] | None:
+        """summary.json; None until the study has finished."""
+        return self._folder.summary
+
+    @property
+    def trials(self) -> "pd.DataFrame":
+        return self._folder.trials()
+
+    @property
+    def curves(self) -> "pd.DataFrame":
+        """One row per trial and epoch."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {"number": trial.number, "epoch": epoch + 1}
+            | {name: curve[epoch] for name, curve in trial.outcome["curves"].items()}
+            for trial in self._folder.finished_trials()
+            for epoch in range(trial.outcome["epochs_run"])
+        )
+
+    @property
+    def ablation(self) -> "pd.DataFrame":
+        """Empty if the study has none."""
+        import pandas as pd
+
+        return pd.DataFrame(((self.summary or {}).get("ablation") or {}).get("table"))
+
+    @property
+    def predictions(self) -> "pd.DataFrame":
+        """The test posts with the winner's `prob_fake`."""
+        folder = self._folder
+        return folder.test_posts().assign(
+            prob_fake=folder.mean_test_probs(folder.finished_summary()["best"]["exported_fits"])
+        )
+
+
+def open_study(path: str | Path) -> Study:
+    return Study(StudyFolder.open(path))
+
+
+def launch(
+    space: str | Path | dict[str, Any],
+    data: str | Path | None = None,
+    out: str | Path | None = None,
+    overrides: dict[str, Any] | None = None,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Study:
+    """Runs or resumes a study, as `search.launch` does. `overrides` has dotted keys, like `--set`."""
+    assignments = [f"{key}={json.dumps(value, default=str)}" for key, value in (overrides or {}).items()]
+    return open_study(run_space(space, str(data) if data else None, out, assignments, address, quiet=quiet))
+
+
+def run_space(
+    space: str | Path | dict[str, Any],
+    data: str | None,
+    out: str | Path | None,
+    assignments: list[str],
+    address: str | None,
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> Path:
+    document = read_document(space, data, assignments)
+    folder, terminal = StudyFolder(out or Path("runs") / document.name), Terminal(quiet)
+
+    from search.study.launching import launch_study, rehearse_study
+    from search.study.plan import make_plan
+
+    plan = make_plan(document)
+    show_plan(plan, terminal)
+    if dry_run:
+        rehearse_study(plan, folder, terminal)
+    else:
+        launch_study(plan, folder, address, terminal)
+        show_outcome(folder, terminal)
+        show_next_steps(folder, terminal)
+    return folder.path

@@ -1,0 +1,38 @@
+"""Chooses the kind of workers and their device, starts them and stops them."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import torch
+
+from fusion_models.errors import InputError
+from fusion_models.files import cache_folder
+from search.execution.ray_session import ray_session
+from search.execution.workers import InProcess, Workers
+from search.space.schema import Search
+
+# A cluster whose GPU nodes scale to zero declares this resource on its head.
+GPU_WORKERS_RESOURCE = "gpu_workers"
+
+
+@contextmanager
+def start_workers(search: Search, address: str | None) -> Iterator[Workers]:
+    has_gpu = address is None and search.device != "cpu" and torch.cuda.is_available()
+    if search.device == "cuda" and address is None and not has_gpu:
+        raise InputError("search.device is cuda, but torch finds no GPU here. Use auto or cpu.")
+    if search.workers == 0 and address is None:
+        yield InProcess(torch.device("cuda" if has_gpu else "cpu"))
+        return
+    environment = {} if address else {"HOME": str(Path.home()), "FUSION_SEARCH_CACHE": str(cache_folder())}
+    with ray_session(address) as scratch:
+        import ray
+
+        from search.execution.tune_workers import TuneWorkers
+
+        if address is not None:
+            resources = ray.cluster_resources()
+            offers_gpu = "GPU" in resources or GPU_WORKERS_RESOURCE in resources
+            has_gpu = search.device == "cuda" or (search.device == "auto" and offers_gpu)
+        with closing(TuneWorkers(has_gpu, search.workers, address is not None, environment, scratch)) as workers:
+            yield workers

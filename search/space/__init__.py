@@ -1,0 +1,1 @@
+"""Space files: reading, checking and the configurations they describe."""

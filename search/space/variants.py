@@ -1,0 +1,132 @@
+"""The models that a space compares: its own, and the variants of its `ablation` block."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from fusion_models.config import ModelConfig, TextSettings
+from fusion_models.errors import InputError, nearest_name
+from fusion_models.features.encoders import FILE_ROLES
+from fusion_models.models.registry import Architecture, find_architecture
+from search.space.axes import parse_axis
+from search.space.document import Document, Key
+from search.space.params import Impossible, ParamSpace
+from search.space.schema import Ablation, EncoderNames, Space, parse_block
+
+FULL = "full"
+MAX_VARIANTS = 256
+_RESERVED = (FULL, "winner", "majority baseline")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    model: str  # as a space file names it, with a user's file made absolute
+    params: ParamSpace
+    encoders: dict[str, tuple[str, Key]]  # role -> name, and where it was typed
+    changes: dict[str, Any] = field(default_factory=dict)
+    cell: dict[str, bool] | None = None  # its place in a factorial design
+
+    def why_impossible(self) -> str | None:
+        try:
+            self.params.examples  # noqa: B018 (raises if there is none)
+        except Impossible as reason:
+            return str(reason)
+        return None
+
+
+def _model(name: Any, document: Document, key: Key) -> tuple[str, Architecture]:
+    file, _, class_name = str(name).rpartition(":")
+    located = f"{document.locate(key, file)}:{class_name}" if file else str(name)
+    try:
+        architecture = find_architecture(located)
+    except InputError as error:
+        raise document.error(key, str(error)) from None
+    return located if file else architecture.name, architecture
+
+
+def _encoders(names: EncoderNames, document: Document, key: Key) -> dict[str, tuple[str, Key]]:
+    found = {}
+    for role, name in names.model_dump(exclude_none=True).items():
+        path = document.locate((*key, role), name)
+        is_path = path.exists() or name.startswith((".", "~")) or (role in FILE_ROLES and name != "built-in")
+        found[role] = str(path) if is_path else name, (*key, role)
+    return found
+
+
+def _checked(params: ParamSpace, document: Document, key: Key) -> ParamSpace:
+    if circle := params.circular_conditions():
+        raise document.error(key, f"the conditions go in a circle: {' -> '.join(circle)}. Remove one `when`.")
+    return params
+
+
+def full_variant(space: Space, document: Document) -> Variant:
+    model, architecture = _model(space.model, document, ("model",))
+    kind = architecture.config_class
+    axes = {name: parse_axis(kind, name, typed, document, ("params", name)) for name, typed in space.params.items()}
+    params = _checked(ParamSpace(architecture, axes), document, ("params",))
+    variant = Variant(FULL, model, params, _encoders(space.encoders, document, ("encoders",)))
+    if reason := variant.why_impossible():
+        named = [name for name in space.params if name in reason]
+        raise document.error(("params", *named[-1:]), f"impossible: {reason}")
+    return variant
+
+
+def _changed(
+    full: Variant, name: str, changes: dict[str, Any], document: Document, cell: dict[str, bool] | None = None
+) -> Variant:
+    key = ("ablation", "variants", name)
+    settings = dict(changes)
+    model, architecture = full.model, full.params.architecture
+    if "model" in settings:
+        model, architecture = _model(settings.pop("model"), document, (*key, "model"))
+    names = parse_block(EncoderNames, settings.pop("encoders", None), document, (*key, "encoders"))
+    if isinstance(settings.get("params"), dict):
+        settings |= settings.pop("params")
+    kind = architecture.config_class
+    axes = {
+        setting: axis for setting, axis in full.params.axes.items() if {setting, *axis.when} <= set(kind.model_fields)
+    }
+    for setting, typed in settings.items():
+        axes[setting] = parse_axis(kind, str(setting), typed, document, (*key, str(setting)))
+    params = _checked(ParamSpace(architecture, axes), document, key)
+    return Variant(name, model, params, full.encoders | _encoders(names, document, (*key, "encoders")), settings, cell)
+
+
+def _switches(ablation: Ablation, kind: type[ModelConfig], document: Document) -> list[str]:
+    for switch in ablation.switches:
+        if switch not in kind.switches():
+            cure = nearest_name(switch, kind.switches())
+            raise document.error(("ablation", "switches"), f"the model has no switch '{switch}'. {cure}")
+    own = [name for name in kind.switches() if name not in TextSettings.model_fields]
+    return list(dict.fromkeys(ablation.switches)) or [name for name in own if kind.model_fields[name].default]
+
+
+def _designed(design: str, switches: list[str]) -> dict[str, dict[str, bool]]:
+    if design == "leave_one_out":
+        return {f"no_{switch}": {switch: False} for switch in switches}
+    if design == "add_one":
+        none = dict.fromkeys(switches, False)
+        return {"none": none} | {f"only_{switch}": none | {switch: True} for switch in switches}
+    cells = [dict(zip(switches, ons, strict=True)) for ons in product((True, False), repeat=len(switches))]
+    return {"+".join(f"no_{switch}" for switch, on in cell.items() if not on) or "all_on": cell for cell in cells}
+
+
+def ablation_variants(ablation: Ablation, full: Variant, document: Document) -> list[Variant]:
+    """Named variants come first, so that they keep their names when a design repeats them."""
+    for name in ablation.variants:
+        if name in _RESERVED and (name != FULL or ablation.variants[name]):
+            raise document.error(("ablation", "variants", name), "the table uses this name itself. Choose another.")
+    named = {name: changes for name, changes in ablation.variants.items() if name != FULL}
+    design = ablation.design or ("none" if named and not ablation.switches else "leave_one_out")
+    switches = [] if design == "none" else _switches(ablation, full.params.architecture.config_class, document)
+    if len(named) + (2 ** len(switches) if design == "factorial" else len(switches)) > MAX_VARIANTS:
+        raise document.error(("ablation",), f"an ablation may have {MAX_VARIANTS} variants at most. Name fewer.")
+    variants = [_changed(full, name, changes, document) for name, changes in named.items()]
+    for name, changes in (_designed(design, switches) if switches else {}).items():
+        if name in named:
+            raise document.error(("ablation", "variants", name), "the design uses this name. Choose another.")
+        variants.append(_changed(full, name, changes, document, changes if design == "factorial" else None))
+    if not variants:
+        raise document.error(("ablation",), "there is nothing to compare. Name switches or variants.")
+    return variants

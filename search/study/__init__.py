@@ -1,0 +1,1 @@
+"""A study: its folder and ledger, and the stages that fill them."""

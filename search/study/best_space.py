@@ -1,0 +1,40 @@
+"""A recipe as a space file with every value fixed."""
+
+import io
+from typing import Any
+
+from ruamel.yaml import YAML
+
+
+def fixed_space(manifest: dict[str, Any], recipe: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
+    """Launching it trains the recipe on the same posts and on `seeds`."""
+    space, search = manifest["space"], manifest["space"]["search"]
+    keeps_trial = seeds == [search["seed"]]
+    source_domains = manifest["data"]["source_domains"]
+    names_domains = source_domains or "pretrain" in recipe["params"]
+    data = space["data"] | ({"source_domains": source_domains} if names_domains else {})
+    if manifest["data"]["needs_images"] and not recipe["params"]["use_image"]:
+        data["only_posts_with_images"] = True
+    return {
+        "model": space["model"],
+        "data": data["path"] if len(data) == 1 else data,
+        "encoders": dict(manifest["encoders"]),
+        "params": {name: [value] if isinstance(value, list) else value for name, value in recipe["params"].items()},
+        "search": {
+            "trials": 1,
+            "objective": search["objective"][0] if len(search["objective"]) == 1 else search["objective"],
+            "seed": search["seed"],
+            "confirm_seeds": 0 if keeps_trial else len(seeds),
+            "average_seeds": search["average_seeds"],
+        },
+    }
+
+
+def space_text(manifest: dict[str, Any], space: dict[str, Any], title: str) -> str:
+    text = io.StringIO()
+    comment = f"{title} of the study {manifest['name']}, on {manifest['data']['name']}."
+    text.write(f"# {' '.join(comment.split())}\n")
+    writer = YAML()
+    writer.width = 4096
+    writer.dump(space, text)
+    return text.getvalue()

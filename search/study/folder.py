@@ -1,0 +1,124 @@
+"""A study's folder: what lies where, and how to read it. Works while the study runs."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from fusion_models.errors import InputError
+from fusion_models.files import write_text
+from search.study.ledger import SEARCH, Entry, Ledger
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+FORMAT_VERSION = 1
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if value != value else value
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(_without_nan(value), indent=2, ensure_ascii=False) + "\n")
+
+
+class StudyFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest_file = self.path / "study.json"
+        self.ledger_file = self.path / "ledger.jsonl"
+        self.summary_file = self.path / "summary.json"
+        self.test_posts_file = self.path / "predictions" / "test_posts.parquet"
+        self.lock = FileLock(self.path / ".lock")
+
+    @classmethod
+    def open(cls, path: str | Path) -> "StudyFolder":
+        folder = cls(path)
+        if not folder.manifest_file.is_file():
+            raise InputError(f"{path} holds no study. Name the folder that a launch wrote, such as runs/bpmf_dim.")
+        if folder.manifest["format"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer fusion-search. Upgrade to open it.")
+        return folder
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.ledger_file)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return dict(json.loads(self.manifest_file.read_text(encoding="utf-8")))
+
+    @property
+    def summary(self) -> dict[str, Any] | None:
+        """None until the study has finished."""
+        return json.loads(self.summary_file.read_text(encoding="utf-8")) if self.summary_file.exists() else None
+
+    def finished_summary(self) -> dict[str, Any]:
+        if (summary := self.summary) is None:
+            raise InputError(f"the study in {self.path} has no winner yet. Let its launch finish, or launch it again.")
+        return summary
+
+    @property
+    def is_running(self) -> bool:
+        try:
+            with FileLock(self.lock.lock_file, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a read-only copy
+            return False
+
+    def weights_file(self, run: str) -> Path:
+        return self.path / "weights" / f"{run}.safetensors"
+
+    def predictions_file(self, fit: str, split: str) -> Path:
+        return self.path / "predictions" / f"{fit}.{split}.csv"
+
+    def fused_file(self, fit: str) -> Path:
+        return self.path / "predictions" / f"{fit}.fused.npy"
+
+    def test_probs(self, fit: str) -> "np.ndarray":
+        """In the order of `test_posts`."""
+        import pandas as pd
+
+        table = pd.read_csv(self.predictions_file(fit, "test"), usecols=["prob_fake"])
+        return table["prob_fake"].to_numpy()
+
+    def mean_test_probs(self, fits: list[str]) -> "np.ndarray":
+        return sum(map(self.test_probs, fits[1:]), start=self.test_probs(fits[0])) / len(fits)
+
+    def test_posts(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.read_parquet(self.test_posts_file)
+
+    def finished_trials(self, book: str = SEARCH) -> list[Entry]:
+        return [entry for entry in self.ledger.entries(book) if entry.state != "RUNNING"]
+
+    def trials(self) -> "pd.DataFrame":
+        """One row per finished trial, as in trials.csv. A setting without effect is empty."""
+        import pandas as pd
+
+        rows = [
+            {"number": entry.number, "state": entry.state, "epochs_run": entry.outcome["epochs_run"]}
+            | {f"params.{name}": value for name, value in entry.facts["recipe"]["params"].items()}
+            | entry.metrics
+            | {name: entry.outcome.get(name) for name in ("best_epoch", "seconds", "error")}
+            for entry in self.finished_trials()
+        ]
+        table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["number", "state", "epochs_run"])
+        first = [
+            "number",
+            "state",
+            "epochs_run",
+            *(name for name in table if str(name).startswith("params.")),
+        ]
+        return table[first + [name for name in table if name not in first]]

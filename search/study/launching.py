@@ -1,0 +1,74 @@
+"""Launches or resumes a study: checks, lock, features, workers, stages, report."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import Timeout
+
+from fusion_models.errors import InputError
+from fusion_models.spreadsheet import write_csv
+from search.execution.scheduler import Scheduler
+from search.execution.starting import start_workers
+from search.study.context import Context
+from search.study.features import StudyFeatures
+from search.study.folder import StudyFolder, write_json
+from search.study.ledger import drop_torn_tail
+from search.study.manifest import check_same_study, write_manifest
+from search.study.plan import Plan
+from search.study.stages import clear_results, run_stages, write_trials
+from search.terminal import Terminal
+from search.tracking.follower import following
+
+
+@contextmanager
+def locked(folder: StudyFolder) -> Iterator[None]:
+    if folder.path.exists() and not folder.path.is_dir():
+        raise InputError(f"{folder.path} is a file. Name a folder with --out.")
+    folder.path.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.lock.acquire(timeout=0.5)  # `status` holds it for an instant
+    except Timeout:
+        raise InputError(
+            f"the study in {folder.path} is running. Watch it with `python -m search.status {folder.path}`, "
+            "or start another with --out NEW_FOLDER."
+        ) from None
+    try:
+        drop_torn_tail(folder.ledger_file)
+        yield
+    finally:
+        folder.lock.release()
+
+
+def rehearse_study(plan: Plan, folder: StudyFolder, terminal: Terminal) -> None:
+    """Makes every check of a launch, and writes nothing into the study's folder."""
+    check_same_study(folder, plan)
+    missing = StudyFeatures(plan, terminal).missing(plan.specs)
+    work = f"encode {sum(len(job.keys) for job in missing):,} texts and images, then " if missing else ""
+    done = len(folder.finished_trials()) if folder.ledger_file.exists() else 0
+    action = f"go on after {done:,} trials" if done else "start the study"
+    terminal.say(f"A launch would {work}{action} in {folder.path}.")
+
+
+def launch_study(plan: Plan, folder: StudyFolder, address: str | None, terminal: Terminal) -> None:
+    with locked(folder):
+        check_same_study(folder, plan)
+        features = StudyFeatures(plan, terminal)
+        missing = features.missing(plan.specs)
+        write_manifest(folder, plan)
+        write_json(folder.path / "data.json", plan.corpus.audit)
+        write_csv(plan.corpus.dropped, folder.path / "dropped.csv")
+        clear_results(folder)
+        if not missing:
+            terminal.say("All features are cached; nothing to encode.")
+        with following(folder, terminal):
+            if address is None:  # on one machine, one copy of the encoder uses all the cores
+                features.extract(missing)
+            try:
+                with start_workers(plan.space.search, address) as workers:
+                    if address is not None:
+                        features.extract(missing, workers)
+                    features.attach(plan.specs)
+                    workers.share(plan.dataset)
+                    run_stages(Context(plan, folder, features, Scheduler(workers, plan.dataset), terminal))
+            finally:
+                write_trials(folder)

@@ -1,0 +1,146 @@
+"""The ledger: an Optuna journal from which every other record of a study can be rebuilt.
+
+It holds one Optuna study per book: `search` and `tune/...` for trials, `fits` for runs of a settled
+configuration on a fresh seed, and `scores` for their test scores.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal._file import BaseJournalFileLock
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+SEARCH, FITS, SCORES = "search", "fits", "scores"
+TUNING_PREFIX = "tune/"
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def fit_key(recipe_key: str, seed: int) -> str:
+    """Names a configuration trained on a seed, and its files."""
+    return f"{recipe_key}-seed{seed}"
+
+
+class _NoLock(BaseJournalFileLock):
+    """The study's own lock admits one writer, and Optuna's lock file would outlive a killed one."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Entry:
+    book: str
+    number: int
+    state: str  # RUNNING, COMPLETE, PRUNED or FAIL
+    point: dict[str, Any]
+    facts: dict[str, Any]  # known at the start: recipe, its key, seed
+    outcome: dict[str, Any]  # metrics, curves, best_epoch, seconds, error
+    sampler_state: dict[str, Any]
+    started: float
+    finished: float | None
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.outcome.get("metrics", {})
+
+    @property
+    def fit(self) -> str:
+        return fit_key(self.facts["key"], self.facts["seed"])
+
+
+def _entry(book: str, trial: FrozenTrial) -> Entry:
+    return Entry(
+        book,
+        trial.number,
+        trial.state.name,
+        trial.params,
+        trial.user_attrs["facts"],
+        trial.user_attrs.get("outcome", {}) if trial.state.is_finished() else {},
+        trial.system_attrs,
+        trial.datetime_start.timestamp() if trial.datetime_start else 0.0,
+        trial.datetime_complete.timestamp() if trial.datetime_complete else None,
+    )
+
+
+def drop_torn_tail(path: Path) -> None:
+    """A crash or full disk can leave half a line, to which the next one would be glued."""
+    content = path.read_bytes() if path.exists() else b"\n"
+    if not content.endswith(b"\n"):
+        os.truncate(path, content.rfind(b"\n") + 1)
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self._storage = JournalStorage(JournalFileBackend(str(path), _NoLock()))
+        self._finished: dict[tuple[str, int], Entry] = {}
+
+    def books(self) -> list[str]:
+        return [study.study_name for study in self._storage.get_all_studies()]
+
+    def open_book(self, book: str, maximize: list[bool]) -> None:
+        if book not in self.books():
+            directions = [StudyDirection.MAXIMIZE if more else StudyDirection.MINIMIZE for more in maximize]
+            self._storage.create_new_study(directions, book)
+
+    def _id(self, book: str) -> int:
+        return self._storage.get_study_id_from_name(book)
+
+    def entries(self, book: str) -> list[Entry]:
+        if book not in self.books():
+            return []
+        entries = []
+        for trial in self._storage.get_all_trials(self._id(book), deepcopy=False):
+            entry = self._finished.get((book, trial.number)) or _entry(book, trial)
+            if entry.finished is not None:
+                self._finished[book, trial.number] = entry
+            entries.append(entry)
+        return entries
+
+    def start(
+        self,
+        book: str,
+        facts: dict[str, Any],
+        point: dict[str, Any],
+        distributions: dict[str, Any],
+        sampler_state: Any,
+    ) -> Entry:
+        trial = optuna.trial.create_trial(
+            state=TrialState.RUNNING,
+            params=point,
+            distributions={name: distributions[name] for name in point},
+            user_attrs={"facts": facts},
+            system_attrs=sampler_state,
+        )
+        return _entry(book, self._storage.get_trial(self._storage.create_new_trial(self._id(book), trial)))
+
+    def finish(self, entry: Entry, state: str, outcome: dict[str, Any], values: list[float] | None) -> Entry:
+        trial = self._storage.get_trial_id_from_study_id_trial_number(self._id(entry.book), entry.number)
+        self._storage.set_trial_user_attr(trial, "outcome", outcome)
+        self._storage.set_trial_state_values(trial, TrialState[state], values)
+        return _entry(entry.book, self._storage.get_trial(trial))
+
+    def add(self, book: str, facts: dict[str, Any], outcome: dict[str, Any]) -> None:
+        """A finished record, in one write."""
+        self.open_book(book, [True])
+        failed = bool(outcome.get("error"))
+        trial = optuna.trial.create_trial(
+            state=TrialState.FAIL if failed else TrialState.COMPLETE,
+            value=None if failed else 0.0,
+            user_attrs={"facts": facts, "outcome": outcome},
+        )
+        self._storage.create_new_trial(self._id(book), trial)
+
+    def notes(self, book: str) -> dict[str, Any]:
+        return self._storage.get_study_user_attrs(self._id(book)) if book in self.books() else {}
+
+    def note(self, book: str, name: str, value: Any) -> None:
+        self._storage.set_study_user_attr(self._id(book), name, value)

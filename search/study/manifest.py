@@ -1,0 +1,89 @@
+"""study.json: what a study is about, so that a changed space is never mixed into it."""
+
+import platform
+import uuid
+from importlib.metadata import version
+from typing import Any
+
+from fusion_models.errors import InputError
+from search.study.folder import FORMAT_VERSION, StudyFolder, write_json
+from search.study.plan import Plan
+
+_LIBRARIES = ("fusion-search", "torch", "transformers", "timm", "ray", "optuna", "mlflow")
+_OPAQUE = {"model source": "the model's file", "data": "the posts, their images or their splits"}
+
+
+def _identity(plan: Plan) -> dict[str, Any]:
+    search = plan.space.search
+    return plan.full.description() | {
+        "data": plan.corpus.fingerprint,
+        "data.source_domains": sorted(plan.source_domains),
+        **{f"search.{name}": getattr(search, name) for name in ("sampler", "pruner", "objective", "seed")},
+    }
+
+
+def _has_records(folder: StudyFolder) -> bool:
+    return folder.ledger_file.exists() and any(folder.ledger.entries(book) for book in folder.ledger.books())
+
+
+def check_same_study(folder: StudyFolder, plan: Plan) -> None:
+    if not folder.manifest_file.exists():
+        taken = [
+            name
+            for name in ("ledger.jsonl", "summary.json", "best.yaml", "trials.csv")
+            if (folder.path / name).exists()
+        ]
+        if taken:
+            raise InputError(f"{folder.path} holds {taken[0]} but no study.json. Choose another folder with --out.")
+        return
+    old, new = StudyFolder.open(folder.path).manifest["identity"], _identity(plan)
+    differences = [
+        f"{_OPAQUE[key]} changed"
+        if key in _OPAQUE
+        else f"{key} was {old.get(key, 'unset')} and is {new.get(key, 'unset')}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]
+    if differences and _has_records(folder):
+        raise InputError(
+            f"{folder.path} holds a different study: {'; '.join(differences)}. "
+            "Start a new one with --out NEW_FOLDER, or undo the change to go on with this one."
+        )
+
+
+def write_manifest(folder: StudyFolder, plan: Plan) -> None:
+    corpus, space = plan.corpus, plan.space
+    is_resumed = folder.manifest_file.exists() and _has_records(folder)
+    data = {
+        "name": corpus.name,
+        "synthetic": corpus.synthetic,
+        "split": corpus.split_description,
+        **plan.counts,
+    }
+    manifest = {
+        "format": FORMAT_VERSION,
+        "id": folder.manifest["id"] if is_resumed else uuid.uuid4().hex,
+        "name": folder.path.resolve().name,
+        "model": plan.full.variant.params.architecture.name,
+        "data": data
+        | {
+            "source_domains": plan.source_domains,
+            "folds": plan.dataset.fold_count,
+            "needs_images": plan.needs_images,
+        },
+        "searched": {name: str(domain) for name, domain in plan.full.variant.params.searched.items()},
+        "log_scale": [
+            name for name, domain in plan.full.variant.params.searched.items() if getattr(domain, "log", False)
+        ],
+        "trials": plan.trial_count,
+        "encoders": {role: str(encoder) for role, encoder in plan.full.encoders.items()},
+        "space": {
+            "model": plan.full.variant.model,
+            "data": space.data.model_dump(mode="json", exclude_defaults=True) | {"path": space.data.path},
+            "search": space.search.model_dump(mode="json"),
+            "ablation": space.ablation and space.ablation.model_dump(mode="json"),
+        },
+        "identity": _identity(plan),
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+    }
+    write_json(folder.manifest_file, manifest)

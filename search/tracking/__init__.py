@@ -1,0 +1,1 @@
+"""Mirrors a study's ledger and files into MLflow."""

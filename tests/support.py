@@ -1,0 +1,102 @@
+"""Small inputs and ways to run the product, shared by the tests."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from PIL import Image
+
+PROJECT = Path(__file__).parents[1]
+_CUES = (["report", "official", "confirmed", "calm"], ["shocking", "hoax", "terrible", "secret"])
+_FILLER = [f"{first}{second}" for first in ("ba", "ko", "mi", "tu", "re", "so") for second in ("la", "ni", "po", "du")]
+
+
+def real_data(name):
+    path = PROJECT.parent / "shared" / "data" / name
+    if not path.is_dir():
+        pytest.skip(f"the {name} corpus is not beside this checkout")
+    return path
+
+
+def write_tiny_corpus(folder, posts=240):
+    """Fake posts tend to have alarming words and redder pictures."""
+    random = np.random.default_rng(0)
+    folder.mkdir(parents=True)
+    with (folder / "posts.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["id", "text", "label", "image", "event", "domain", "split"])
+        for number in range(posts):
+            fake, picture = number // 2 % 2, number // 2
+            if number % 2 == 0:
+                pixels = random.integers(0, 150, (8, 8, 3)) + np.array([100 * fake * (random.random() < 0.8), 0, 0])
+                Image.fromarray(pixels.astype(np.uint8)).resize((48, 48)).save(folder / f"{picture}.png")
+            cues = random.choice(_CUES[fake if random.random() < 0.85 else 1 - fake], 2)
+            text = " ".join([*random.choice(_FILLER, random.integers(4, 12)), *cues])
+            split = ("train", "train", "train", "val", "test")[picture // 2 % 5]
+            domain = ("health", "politics")[picture // 10 % 2]
+            row = [f"p{number}", text, ("real", "fake")[fake], f"{picture}.png", f"e{picture // 2 % 3}", domain, split]
+            table.writerow(row)
+    return folder / "posts.csv"
+
+
+def write_tiny_encoders(folder):
+    import timm
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_CUES[0], *_CUES[1], *_FILLER]
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder / "text")
+    transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder / "text")
+    timm.models.save_for_hf(timm.create_model("test_resnet"), folder / "image", safe_serialization=True)
+    return {"text": str(folder / "text"), "image": str(folder / "image")}
+
+
+def write_space(path, space):
+    Path(path).write_text(json.dumps(space, indent=1))  # JSON is YAML
+    return str(path)
+
+
+def command(name, *arguments, check=True, **environment):
+    """Runs `python -m search.NAME` as a user would."""
+    line = [sys.executable, "-m", f"search.{name}", *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, env=os.environ | environment, timeout=900)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def quick_study(space, out="study", **overrides):
+    """A study in this process, for tests that are about neither Ray nor MLflow."""
+    from search.api import launch
+
+    with (
+        mock.patch("search.study.launching.following", lambda *arguments: nullcontext()),
+        mock.patch("search.study.launching.start_workers", _in_process),
+    ):
+        return launch(space, out=out, overrides=overrides, quiet=True)
+
+
+def _in_process(search, address):
+    import torch
+
+    from search.execution.workers import InProcess
+
+    return nullcontext(InProcess(torch.device("cpu")))
+
+
+def mlflow_runs(uri="sqlite:///mlflow.db"):
+    """The parent runs and the child runs."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri.replace("sqlite:///mlflow.db", f"sqlite:///{Path('mlflow.db').absolute()}"))
+    runs = client.search_runs([client.get_experiment_by_name("fusion-search").experiment_id], max_results=50_000)
+    children = [run for run in runs if "mlflow.parentRunId" in run.data.tags]
+    return [run for run in runs if "mlflow.parentRunId" not in run.data.tags], children
