@@ -1,4 +1,4 @@
-"""Studies from Python: `search.api.launch(...)` and `search.api.open_study(...)`."""
+"""Studies from Python: `launch`, `open_study`, `Study.export` and `predict`."""
 
 import json
 from pathlib import Path
@@ -58,6 +58,40 @@ class Study:
         return folder.test_posts().assign(
             prob_fake=folder.mean_test_probs(folder.finished_summary()["best"]["exported_fits"])
         )
+
+    def export(
+        self,
+        to: str | Path | None = None,
+        *,
+        trial: int | None = None,
+        pareto: int | None = None,
+        register: str | None = None,
+        data: str | Path | None = None,
+        quiet: bool = False,
+    ) -> Path:
+        """As `search.export`. Returns the folder that holds best.yaml and model/."""
+        from search.exporting.writing import export_study
+
+        target, posts = Path(to) if to else None, str(data) if data else None
+        return export_study(
+            self._folder, Terminal(quiet), target, trial=trial, pareto=pareto, name=register, data=posts
+        )[0]
+
+
+def predict(
+    model: str | Path,
+    posts: "str | Path | pd.DataFrame",
+    images: str | Path | None = None,
+    columns: dict[str, str] | None = None,
+    quiet: bool = False,
+) -> "pd.DataFrame":
+    """As `search.predict`. A DataFrame's image paths start at `images` or the working folder, and its index is kept."""
+    from search.exporting.scoring import score_frame, score_posts
+
+    folder, terminal = Path(images) if images else None, Terminal(quiet)
+    if isinstance(posts, str | Path):
+        return score_posts(Path(model), Path(posts), None, columns or {}, folder, terminal)
+    return score_frame(Path(model), posts, columns or {}, folder or Path.cwd(), terminal)
 
 
 def open_study(path: str | Path) -> Study:

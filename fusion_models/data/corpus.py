@@ -43,12 +43,12 @@ def inspect_corpus(spec: DataSpec, text_only: bool = False) -> Corpus:
 
 
 def read_unlabelled(path: Path, columns: dict[str, str] | None = None, images: Path | None = None) -> pd.DataFrame:
-    """`id`, `text` and `image` ('' if none is usable) of every row, in order."""
+    """`id`, `text`, `image` ('' if none is usable), `image_problem` and `file` of every row, in order."""
     used = {role: name for role, name in (columns or {}).items() if role in ("id", "text", "image")}
     settings = {"path": str(path.absolute()), "columns": used, "images": images and str(images)}
     posts = read_source(DataSpec.model_validate(settings), labelled=False).posts
     attach_images(posts)
-    return posts[["id", "text", "image"]]
+    return posts[["id", "text", "image", "image_problem", "file"]]
 
 
 def _build(spec: DataSpec, needs_images: bool, report_only: bool) -> Corpus:

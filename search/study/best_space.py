@@ -5,6 +5,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from fusion_models.features.encoders import Pinned
+
 
 def fixed_space(manifest: dict[str, Any], recipe: dict[str, Any], seeds: list[int]) -> dict[str, Any]:
     """Launching it trains the recipe on the same posts and on `seeds`."""
@@ -13,12 +15,15 @@ def fixed_space(manifest: dict[str, Any], recipe: dict[str, Any], seeds: list[in
     source_domains = manifest["data"]["source_domains"]
     names_domains = source_domains or "pretrain" in recipe["params"]
     data = space["data"] | ({"source_domains": source_domains} if names_domains else {})
-    if manifest["data"]["needs_images"] and not recipe["params"]["use_image"]:
+    if manifest["data"]["needs_images"] and "image" not in recipe["encoders"]:
         data["only_posts_with_images"] = True
+    encoders = {role: str(Pinned(*encoder)) for role, encoder in sorted(recipe["encoders"].items())}
+    if recipe["params"].get("event_classifier") and "text" in manifest["encoders"]:
+        encoders["text"] = manifest["encoders"]["text"]  # it finds the events where the data names none
     return {
         "model": space["model"],
         "data": data["path"] if len(data) == 1 else data,
-        "encoders": dict(manifest["encoders"]),
+        "encoders": encoders,
         "params": {name: [value] if isinstance(value, list) else value for name, value in recipe["params"].items()},
         "search": {
             "trials": 1,

@@ -4,6 +4,7 @@ from typing import Any
 
 from fusion_models.files import replacing, write_text
 from fusion_models.spreadsheet import write_csv
+from search.exporting.places import retire_outdated_model
 from search.space.variants import FULL
 from search.study.ablation import train_variants, write_ablation, write_breakdowns
 from search.study.best_space import fixed_space, space_text
@@ -58,6 +59,7 @@ def run_stages(context: Context) -> None:
     write_breakdowns(context, variant_fits or {WINNER: best["fits"]})
     with replacing(folder.test_posts_file) as scratch:
         test_posts(context).to_parquet(scratch)
+    retire_outdated_model(folder, best["exported_fits"])
     manifest = folder.manifest
     space = fixed_space(manifest, best["recipe"], best["seeds"])
     write_text(folder.path / "best.yaml", space_text(manifest, space, "The winner"))

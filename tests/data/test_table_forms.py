@@ -162,7 +162,7 @@ def test_bad_tables_are_refused_with_the_cause(tmp_path, name, content, spec, me
 def test_unlabelled_posts_keep_every_row(tmp_path):
     (tmp_path / "p.csv").write_text("id,words,image,label\n1,a,gone.jpg,?\n1,a,,\n2,,,\n")
     posts = read_unlabelled(tmp_path / "p.csv", {"text": "words", "event": "absent"})
-    assert posts.to_numpy().tolist() == [["1", "a", ""], ["1", "a", ""], ["2", "", ""]]
+    assert posts[["id", "text", "image"]].to_numpy().tolist() == [["1", "a", ""], ["1", "a", ""], ["2", "", ""]]
 
 
 awkward_text = st.text(st.sampled_from(list('",;\t\n\r |\\ab谣é\u2028😀')), max_size=12) | st.text(max_size=12)

@@ -1,0 +1,32 @@
+"""Where the parts of an exported model lie, and its card. Reading these needs no torch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fusion_models.errors import InputError
+
+EXPORT_FORMAT = 1
+DETECTOR = Path("data/detector")  # within an MLflow model's folder
+CARD = "card.json"
+
+
+def find_detector(path: str | Path) -> Path:
+    """`path` is an export, its model folder, or the detector in that."""
+    path = Path(path)
+    for folder in (path / "model" / DETECTOR, path / DETECTOR, path):
+        if (folder / CARD).is_file():
+            return folder.absolute()
+    cure = "Run `python -m search.export` on this study first." if (path / "study.json").exists() else ""
+    raise InputError(f"{path} holds no exported model. {cure or 'Name a folder that `search.export` wrote.'}")
+
+
+def read_card(detector: Path) -> dict[str, Any]:
+    try:
+        card = json.loads((detector / CARD).read_bytes())
+        is_newer = card["format"] > EXPORT_FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{detector / CARD} is damaged. Copy or export the model again.") from None
+    if is_newer:
+        raise InputError(f"{detector} was exported by a newer fusion-search. Upgrade, or load it with MLflow.")
+    return dict(card)

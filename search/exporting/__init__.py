@@ -1,0 +1,1 @@
+"""Takes a model out of a study, and scores posts with it."""

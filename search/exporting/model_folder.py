@@ -1,0 +1,110 @@
+"""Writes `model/`: an MLflow pyfunc model that carries its code, weights and preprocessing."""
+
+import ast
+import os
+import shutil
+import warnings
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+from typing import Any
+
+import fusion_models
+from fusion_models.errors import InputError
+from fusion_models.exported import CARD, DETECTOR, EXPORT_FORMAT
+from fusion_models.features.encoders import Pinned
+from fusion_models.features.spec import FEATURE_VERSION
+from fusion_models.metrics import THRESHOLD
+from search.exporting.carrying import carry
+from search.exporting.choice import Choice, weights_of
+from search.study.folder import StudyFolder, write_json
+from search.tracking.client import import_mlflow_quietly
+
+_LOADER = Path(__file__).with_name("fusion_search_pyfunc.py")
+# What the loader and the predictor import or read. The project itself travels as code.
+_REQUIREMENTS = (
+    "chardet huggingface-hub jieba mlflow numpy openpyxl pandas pillow platformdirs pyarrow pydantic regex "
+    "safetensors timm tokenizers torch torchvision transformers vaderSentiment"
+)
+
+
+def write_source(recipe: dict[str, Any], folder: Path) -> Path:
+    """A user's model as it was trained. Returns its name for a space file."""
+    (folder / recipe["model"].rpartition(":")[0]).write_text(recipe["source"], encoding="utf-8")
+    return folder / recipe["model"]
+
+
+def requirements(source: str | None) -> list[str]:
+    names = set(_REQUIREMENTS.split())
+    providers = packages_distributions() if source else {}
+    for node in ast.walk(ast.parse(source or "")):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+            names.update(name for module in modules for name in providers.get(module.partition(".")[0], ()))
+    # A local version, such as torch's +cpu, is not on the package index.
+    return [f"{name}=={version(name).partition('+')[0]}" for name in sorted(names - {"fusion-search"})]
+
+
+def _write_detector(study: StudyFolder, choice: Choice, folder: Path) -> dict[str, Any]:
+    manifest, runs = study.manifest, weights_of(study, choice.fits)
+    (folder / "weights").mkdir(parents=True)
+    for weights in map(study.weights_file, runs):
+        if not weights.exists():
+            raise InputError(f"{weights} is missing. Launch the study again, which retrains it.")
+        shutil.copyfile(weights, folder / "weights" / weights.name)
+    encoders, carried = {}, []
+    for role, (name, revision) in choice.recipe["encoders"].items():
+        if role == "word_vectors":  # those in use are among the weights
+            name = Path(name).name
+        elif (encoder := Pinned(name, revision)).is_local:
+            name = carry(role, encoder, folder / "encoders" / role).relative_to(folder).as_posix()
+            carried.append(role)
+        encoders[role] = [name, revision]
+    if choice.recipe["source"]:
+        write_source(choice.recipe, folder)
+    columns = manifest["space"]["data"].get("columns", {})
+    card = {
+        "format": EXPORT_FORMAT,
+        "feature_version": FEATURE_VERSION,
+        "study": manifest["name"],
+        "study_id": manifest["id"],
+        "trial": choice.trial,
+        "data": manifest["data"]["name"],
+        "synthetic": manifest["data"]["synthetic"],
+        "columns": {role: columns[role] for role in ("text", "image", "id") if columns.get(role)},
+        "threshold": THRESHOLD,
+        "metrics": choice.metrics,
+        "fits": choice.fits,
+        "weights": [f"weights/{run}.safetensors" for run in runs],
+        "recipe": choice.recipe | {"encoders": encoders},
+        "carried": carried,
+        "versions": manifest["versions"],
+    }
+    write_json(folder / CARD, card)
+    return card
+
+
+def write_model(study: StudyFolder, choice: Choice, model: Path) -> dict[str, Any]:
+    """Returns the card. The folder that `model` lies in serves as scratch space."""
+    detector = model.with_name(DETECTOR.name)
+    card = _write_detector(study, choice, detector)
+    os.environ["MLFLOW_UV_AUTO_DETECT"] = "false"  # it would copy the working folder's project files
+    import_mlflow_quietly()
+    from mlflow.models import ModelSignature
+    from mlflow.pyfunc import save_model
+    from mlflow.types import ColSpec, Schema
+
+    warnings.filterwarnings("ignore", ".*input example was not provided")  # an example would be a user's post
+    inputs = [
+        ColSpec("string", "text", required=choice.recipe["params"].get("use_text", True)),
+        ColSpec("string", "image", required="image" in choice.recipe["encoders"]),
+    ]
+    save_model(
+        str(model),
+        loader_module=_LOADER.stem,
+        data_path=str(detector),
+        code_paths=[str(Path(fusion_models.__file__).parent), str(_LOADER)],
+        signature=ModelSignature(Schema(inputs), Schema([ColSpec("double", "prob_fake"), ColSpec("string", "label")])),
+        pip_requirements=requirements(choice.recipe["source"]),
+        metadata={key: card[key] for key in ("format", "study", "trial", "data", "synthetic", "threshold")},
+    )
+    return card

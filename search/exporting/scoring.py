@@ -1,0 +1,80 @@
+"""Scores a file of raw posts with an export."""
+
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from fusion_models.data.corpus import read_unlabelled
+from fusion_models.errors import InputError, nearest_name
+from fusion_models.exported import find_detector, read_card
+from fusion_models.spreadsheet import write_csv
+from search.terminal import Terminal
+
+_ROLES = ("id", "text", "image")
+
+
+def _read(path: Path, given: dict[str, str], of_study: dict[str, str], images: Path | None) -> pd.DataFrame:
+    """Columns are those given, else those that the study mapped as far as the file has them, else the usual."""
+    for role in given.keys() - set(_ROLES):
+        raise InputError(f"--column {role}: write ROLE=NAME, as in text=body. {nearest_name(role, _ROLES)}")
+    mapped = list(of_study.items())
+    for count in range(len(mapped), 0, -1):
+        with suppress(InputError):
+            return read_unlabelled(path, dict(mapped[:count]) | given, images)
+    return read_unlabelled(path, given, images)
+
+
+def _require_no_input(to: Path, posts: pd.DataFrame, detector: Path) -> None:
+    if to.is_dir():
+        raise InputError(f"{to} is a folder. Name a file with --to, such as {to / 'scores.csv'}.")
+    inputs = {*posts["file"], *posts["image"], *map(str, detector.rglob("*"))} - {""}
+    if to.exists() and any(map(to.samefile, inputs)):
+        raise InputError(f"{to} is an input, and would be overwritten. Name another file with --to.")
+
+
+def score_posts(
+    model: Path, path: Path, to: Path | None, columns: dict[str, str], images: Path | None, terminal: Terminal
+) -> pd.DataFrame:
+    """`id`, `prob_fake`, `label` and `problem`, for every post in the file's order."""
+    detector = find_detector(model)
+    card = read_card(detector)
+    posts = _read(path, columns, card["columns"], images)
+    if to:
+        _require_no_input(to, posts, detector)
+
+    from fusion_models.predictor import Predictor, verdicts  # late, so that bad input is refused at once
+
+    predictor = Predictor(detector, read_store=True)
+    is_empty = (posts["text"] == "") & (posts["image_problem"] == "no image")
+    problems = posts["image_problem"].where(is_empty | predictor.reads_images, "").mask(is_empty, "no text or image")
+    usable = posts[problems == ""]
+    probs = np.full(len(posts), np.nan)
+    with terminal.stage(f"Scoring {len(usable):,} post{'s' * (len(usable) != 1)}", len(usable)) as stage:
+        files = list(map(Path, usable["image"])) if predictor.reads_images else []
+        probs[problems == ""] = predictor.probabilities(usable["text"].tolist(), files, stage.advance)
+    problems = problems.mask(np.isnan(probs) & (problems == ""), "the model gave no number")
+    if len(lost := problems[problems != ""]):
+        causes = ", ".join(f"{count:,} {problem}" for problem, count in lost.value_counts().items())
+        cure = " If the images lie elsewhere, name their folder with --images." * ("missing image" in causes)
+        terminal.say(f"No score for {len(lost):,} of {len(posts):,} posts: {causes}.{cure}", "yellow")
+    if card["synthetic"]:
+        terminal.say("This model was trained on synthetic posts: its scores say nothing about real news.", "yellow")
+    scores = pd.concat([posts["id"], verdicts(probs), problems.rename("problem")], axis=1)
+    if to:
+        write_csv(scores, to)
+    return scores
+
+
+def score_frame(
+    model: Path, posts: pd.DataFrame, columns: dict[str, str], images: Path, terminal: Terminal
+) -> pd.DataFrame:
+    """Goes through a file, so that columns and cells mean what they mean in one."""
+    with TemporaryDirectory() as scratch:
+        file = Path(scratch, "posts.jsonl")
+        # The reader skips empty rows; numbered, none is empty.
+        numbered = posts.assign(_position=range(len(posts)))
+        numbered.to_json(file, orient="records", lines=True, date_format="iso", default_handler=str)
+        return score_posts(model, file, None, columns, images, terminal).set_axis(posts.index)

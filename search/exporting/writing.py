@@ -1,0 +1,98 @@
+"""Exports the chosen configurations of a study."""
+
+import shlex
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from fusion_models.errors import InputError
+from fusion_models.exported import DETECTOR
+from fusion_models.files import write_text
+from search.exporting.choice import Choice, chosen_trials, of_trial, winner
+from search.exporting.model_folder import write_model
+from search.exporting.places import OTHER_EXPORTS, require_free_for_config, require_free_for_model
+from search.exporting.registry import register
+from search.study.best_space import fixed_space, space_text
+from search.study.folder import StudyFolder
+from search.terminal import Terminal
+
+
+def _write_config(study: StudyFolder, choice: Choice, file: Path, beside_model: bool) -> None:
+    space = fixed_space(study.manifest, choice.recipe, choice.seeds)
+    if choice.recipe["source"] and beside_model:  # the user's own file is free to change
+        space["model"] = f"model/{DETECTOR.as_posix()}/{choice.recipe['model']}"
+    write_text(file, space_text(study.manifest, space, choice.title))
+
+
+def _write(study: StudyFolder, choice: Choice, target: Path) -> dict[str, Any]:
+    """An earlier export gives way only to one that is whole."""
+    target.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".export-", dir=target) as scratch:
+        card = write_model(study, choice, Path(scratch, "model"))
+        if (target / "model").exists():
+            (target / "model").rename(Path(scratch, "earlier"))
+        is_study = target.samefile(study.path)
+        if not (is_study and (target / "best.yaml").exists()):
+            _write_config(study, choice, target / "best.yaml", beside_model=not is_study)
+        Path(scratch, "model").rename(target / "model")
+    return card
+
+
+def _require_free(study: StudyFolder, target: Path, is_winner: bool) -> None:
+    if not StudyFolder(target).manifest_file.exists():
+        require_free_for_config(target / "best.yaml")
+    elif not (is_winner and target.samefile(study.path)):
+        raise InputError(f"{target} is a study, whose best.yaml and model/ are its winner's. Choose another with --to.")
+    require_free_for_model(target / "model")
+
+
+def export_study(
+    study: StudyFolder,
+    terminal: Terminal,
+    to: Path | None = None,
+    top: int | None = None,
+    trial: int | None = None,
+    pareto: int | None = None,
+    configs_only: bool = False,
+    name: str | None = None,
+    data: str | None = None,
+) -> list[Path]:
+    """The folders written, best first; with `configs_only`, the files."""
+    best, trials = winner(study), chosen_trials(study, top, trial, pareto)
+    choices = [of_trial(study, entry) for entry in trials] or [best]
+    if name is not None and (configs_only or top):
+        raise InputError("--register adds one model to the registry. Leave out --top and --configs-only.")
+    parent = to or study.path / OTHER_EXPORTS
+    targets = [parent / f"trial-{entry.number}" for entry in trials]
+    if configs_only:
+        files = [target.with_suffix(".yaml") for target in targets] or [parent / "winner.yaml"]
+        for file in files:
+            require_free_for_config(file)
+        for choice, file in zip(choices, files, strict=True):
+            _write_config(study, choice, file, beside_model=False)
+            terminal.say(f"{choice.title}: {file}")
+        return files
+
+    if not trials or (to and not top):
+        targets = [to or study.path]
+    for choice, target in zip(choices, targets, strict=True):
+        _require_free(study, target, choice == best)
+    for position, (choice, target) in enumerate(zip(choices, targets, strict=True)):
+        if not choice.fits:
+            from search.exporting.retraining import retrain
+
+            retrain(study, choice, data, terminal)
+            choice = of_trial(study, trials[position])
+        card = _write(study, choice, target)
+        terminal.say(f"{choice.title}: {target / 'best.yaml'} and {target / 'model'}")
+        if "lexicon" in card["carried"]:
+            terminal.say("It holds your emotion lexicon. NRC and DUTIR may not be redistributed.", "yellow")
+        if name is not None:
+            terminal.say(f"Registered as {register(target / 'model', card, name)}")
+    if study.manifest["data"]["synthetic"]:
+        terminal.say("Trained on synthetic posts: its scores say nothing about real news.", "yellow")
+    model = shlex.quote(str(targets[0] / "model"))
+    terminal.say(
+        f"Next:\n  python -m search.predict {model} POSTS\n  mlflow models serve -m {model} --env-manager local"
+    )
+    return targets

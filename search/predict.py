@@ -1,0 +1,37 @@
+"""Score raw posts with an exported model: a CSV with id, prob_fake, label and problem."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from search.command import run
+
+
+def predict(
+    model: Annotated[Path, Argument(help="An export, or its model folder.")],
+    posts: Annotated[Path, Argument(help="Posts in any form that a study reads. No labels are needed.")],
+    to: Annotated[Path | None, Option(metavar="FILE", help="Where to write [default: standard output].")] = None,
+    images: Annotated[Path | None, Option(metavar="DIR", help="The images' folder [default: the posts'].")] = None,
+    columns: Annotated[
+        list[str] | None, Option("--column", metavar="ROLE=NAME", help="The column of id, text or image: text=body.")
+    ] = None,
+) -> None:
+    """Score raw posts with an exported model: a CSV with id, prob_fake, label and problem."""
+    from fusion_models.spreadsheet import csv_text
+    from search.exporting.scoring import score_posts
+    from search.terminal import Terminal
+
+    terminal = Terminal()
+    terminal.console.stderr = True
+    named = {role: name for role, _, name in (column.partition("=") for column in columns or [])}
+    scores = score_posts(model, posts, to, named, images, terminal)
+    if to:
+        terminal.say(f"The scores are in {to}.")
+    else:
+        sys.stdout.buffer.write(csv_text(scores).encode())
+
+
+if __name__ == "__main__":
+    run(predict)
