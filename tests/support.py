@@ -38,7 +38,7 @@ def write_tiny_corpus(folder, posts=240):
                 pixels = random.integers(0, 150, (8, 8, 3)) + np.array([100 * fake * (random.random() < 0.8), 0, 0])
                 Image.fromarray(pixels.astype(np.uint8)).resize((48, 48)).save(folder / f"{picture}.png")
             cues = random.choice(_CUES[fake if random.random() < 0.85 else 1 - fake], 2)
-            text = " ".join([*random.choice(_FILLER, random.integers(4, 12)), *cues])
+            text = " ".join([*random.choice(_FILLER, random.integers(4, 12)), *cues, "!" * (number % 3)]).strip()
             split = ("train", "train", "train", "val", "test")[picture // 2 % 5]
             domain = ("health", "politics")[picture // 10 % 2]
             row = [f"p{number}", text, ("real", "fake")[fake], f"{picture}.png", f"e{picture // 2 % 3}", domain, split]
@@ -74,12 +74,13 @@ def command(name, *arguments, check=True, **environment):
 
 
 def quick_study(space, out="study", **overrides):
-    """A study in this process, for tests that are about neither Ray nor MLflow."""
+    """A study in this process, for tests that are about neither Ray, MLflow nor the report."""
     from search.api import launch
 
     with (
         mock.patch("search.study.launching.following", lambda *arguments: nullcontext()),
         mock.patch("search.study.launching.start_workers", _in_process),
+        mock.patch("search.study.launching.write_report"),
     ):
         return launch(space, out=out, overrides=overrides, quiet=True)
 

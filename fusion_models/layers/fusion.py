@@ -1,5 +1,7 @@
 """Stages that fuse one vector per modality. Each has the `width` of its result."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -31,6 +33,24 @@ class BilinearPooling(nn.Module):
         return nn.functional.normalize(signed_root, dim=-1)
 
 
+class _AttendOverCoordinates(torch.autograd.Function):
+    """Its gradient is written out, because autograd's makes five more tensors of [posts, j, i]."""
+
+    @staticmethod
+    def forward(ctx: Any, text: Tensor, emotion: Tensor) -> Tensor:
+        weights = (emotion[:, :, None] * text[:, None, :]).softmax(-1)
+        mean, mean_square = torch.bmm(torch.stack([text, text.square()], dim=1), weights.mT).unbind(1)
+        ctx.save_for_backward(text, emotion, weights, mean, mean_square - mean.square())
+        return mean
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        text, emotion, weights, mean, variance = ctx.saved_tensors
+        scaled = grad * emotion
+        constant, slope = torch.bmm(torch.stack([grad - scaled * mean, scaled], dim=1), weights).unbind(1)
+        return torch.addcmul(constant, slope, text), grad * variance
+
+
 class CoordinateAttention(nn.Module):
     """Emotion attends over the text's coordinates: out_j = sum_i softmax_i(t_i e_j) t_i."""
 
@@ -39,8 +59,7 @@ class CoordinateAttention(nn.Module):
         self.width = width
 
     def forward(self, text: Tensor, emotion: Tensor) -> Tensor:
-        weights = (emotion[:, :, None] * text[:, None, :]).softmax(-1)  # [posts, j, i]
-        return (weights * text[:, None, :]).sum(-1)
+        return _AttendOverCoordinates.apply(text, emotion)
 
 
 class Gate(nn.Module):

@@ -1,0 +1,1 @@
+"""Speed and calibration measurements. Each module runs as `python -m benchmarks.NAME`."""

@@ -1,0 +1,59 @@
+"""One model trained the ordinary way: the control that packed training is checked against."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fusion_models.batch import Batch, as_output
+from fusion_models.metrics import score
+from fusion_models.training.feed import Feed, Pantry, batch_order, noise_seed
+from fusion_models.training.recipe import Run
+
+
+def train_step(
+    model: nn.Module, adam: torch.optim.Adam, batch: Batch, labels: Tensor, events: Tensor, weights: Tensor | float = 1
+) -> Tensor:
+    output = as_output(model(batch))
+    loss = functional.binary_cross_entropy_with_logits(output.logit, labels.float(), reduction="none")
+    if output.event_logits is not None:
+        loss = loss + functional.cross_entropy(output.event_logits, events, ignore_index=-1, reduction="none")
+    if output.penalty is not None:
+        loss = loss + output.penalty
+    loss = (loss * weights).mean()
+    adam.zero_grad()
+    loss.backward()
+    adam.step()
+    return loss.detach()
+
+
+@torch.no_grad()
+def probabilities(model: nn.Module, batches: Iterable[Batch]) -> np.ndarray:
+    model.eval()
+    return torch.cat([as_output(model(batch)).logit for batch in batches]).double().sigmoid().cpu().numpy()
+
+
+def train_alone(run: Run, pantry: Pantry) -> list[np.ndarray]:
+    """The validation probabilities after each epoch, with no early stopping."""
+    feed, config = Feed(pantry, run), run.recipe.config
+    model = run.recipe.architecture.build(config, feed.shapes, run.seed).to(feed.device)
+    adam = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay)
+    labels, weights = feed.dataset.labels, feed.dataset.loss_weights(feed.training, config.loss_weighting)
+    history, last_f1 = [], -1.0
+    for epoch in range(config.epochs):
+        torch.manual_seed(noise_seed(run.seed, epoch))
+        model.train()
+        order = batch_order(len(feed.training), run.seed, epoch)
+        for chosen in np.split(order, range(config.batch_size, len(order), config.batch_size)):
+            posts = feed.training[chosen]
+            targets = (
+                torch.tensor(v, device=feed.device) for v in (labels[posts], feed.events[posts], weights[chosen])
+            )
+            train_step(model, adam, feed.batch(posts), *targets)
+        history.append(probabilities(model, map(feed.batch, np.array_split(feed.validation, 4))))
+        f1 = float(score(labels[feed.validation], history[-1])["f1_macro"])
+        adam.param_groups[0]["lr"] *= config.lr_decay if f1 <= last_f1 else 1
+        last_f1 = f1
+    return history

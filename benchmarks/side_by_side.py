@@ -1,0 +1,123 @@
+"""Runs one study with fusion-search and the same work with the stock stack."""
+
+import json
+import os
+import pickle
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+import torch
+from optuna.distributions import CategoricalDistribution
+
+from benchmarks.measure import Cost, measure
+from fusion_models.features.spec import SEQUENCE_FEATURES
+from fusion_models.training.feed import Feed, Pantry
+from fusion_models.training.recipe import Run
+from search.space.document import read_document
+from search.study.features import StudyFeatures
+from search.study.folder import StudyFolder
+from search.study.ledger import FITS, SEARCH
+from search.study.plan import Plan, make_plan
+from search.study.sampling import distribution
+from search.terminal import Terminal
+
+Row = tuple[str, str, str, str]  # ours, theirs, the ratio, a remark
+
+
+def warm_plan(space: dict[str, Any]) -> Plan:
+    plan = make_plan(read_document(space, None, []))
+    features = StudyFeatures(plan, Terminal(quiet=True))
+    features.extract(features.missing(plan.specs))
+    features.attach(plan.specs)
+    return plan
+
+
+def _save_for_stock(plan: Plan, path: Path) -> None:
+    """The same features in the form that suits a DataLoader best; not timed."""
+    run = Run(plan.full.of(plan.full.variant.params.examples[0]), 0)
+    feed = Feed(Pantry(plan.dataset, torch.device("cpu")), run)
+    data: dict[str, Any] = {"widths": feed.shapes.widths, "event_count": feed.shapes.events, "rows": {}}
+    for split, posts in (("train", feed.training), ("val", feed.validation)):
+        data[split] = {"labels": torch.tensor(plan.dataset.labels[posts]), "events": torch.tensor(feed.events[posts])}
+        for name, source in feed.sources.items():
+            if name not in SEQUENCE_FEATURES:
+                data[split][name] = feed.batch(posts)[name]
+                continue
+            table, items = source.table, source.table.item_of_post[posts]
+            rows = table.read(np.arange(len(table.length)))
+            data["rows"][name] = rows if rows.is_floating_point() else source.preprocessing(rows)
+            starts = source.starts[items]
+            data[split][name] = torch.tensor(np.stack([starts, starts + table.length[items]], axis=1))
+    torch.save(data, path)
+
+
+def launch(space: dict[str, Any], folder: Path, **options: Any) -> Cost:
+    folder.mkdir(exist_ok=True)
+    (folder / "space.yaml").write_text(json.dumps(space))
+    return measure(["search.launch", "space.yaml", "--out", "study"], folder, **options)
+
+
+def _stock(plan: Plan, folder: Path, **work: Any) -> tuple[Cost, dict[str, float]]:
+    folder.mkdir(exist_ok=True)
+    _save_for_stock(plan, folder / "features.pt")
+    params = plan.full.variant.params
+    defaults = {
+        "features": str(folder / "features.pt"),
+        "model": params.architecture.name,
+        "fixed": {name: value for name, value in plan.space.params.items() if name not in params.searched},
+        "space": {name: distribution(domain) for name, domain in params.searched.items()},
+        "variants": {},
+        "points": None,
+        "seed": 0,
+        "asha": False,
+        "cores": os.cpu_count(),
+    }
+    (folder / "work.pickle").write_bytes(pickle.dumps(defaults | work))
+    cost = measure(["benchmarks.stock", "work.pickle"], folder)
+    return cost, json.loads((folder / "stock.json").read_text())
+
+
+def same_trials(space: dict[str, Any], folder: Path) -> Row:
+    plan = warm_plan(space)
+    ours = launch(space, folder)
+    runs = StudyFolder.open(folder / "study").finished_trials(FITS if plan.space.ablation else SEARCH)
+    work: dict[str, Any] = {"points": [run.point for run in runs]}
+    if ablation := plan.space.ablation:
+        axes: dict[str, Any] = {"variant": ["full", *ablation.variants], "seed": range(1, ablation.seeds + 1)}
+        work = {
+            "variants": ablation.variants,
+            "space": {name: CategoricalDistribution(tuple(values)) for name, values in axes.items()},
+            "points": [{"variant": variant, "seed": seed} for variant in axes["variant"] for seed in axes["seed"]],
+        }
+    theirs, outcome = _stock(plan, folder, trials=len(runs), **work)
+    epochs = sum(run.outcome["epochs_run"] for run in runs)
+    assert epochs == outcome["epochs"], f"the two sides ran {epochs} and {outcome['epochs']} epochs"
+    f1 = fmean(run.metrics["val_f1_macro"] for run in runs)
+    remark = f"{epochs:,} epochs each; mean validation F1 {f1:.3f} and {outcome['mean']:.3f}"
+    return str(ours), str(theirs), f"{theirs.seconds / ours.seconds:.1f}×", remark
+
+
+def _race(space: dict[str, Any], seed: int, folder: Path) -> tuple[float, float, float]:
+    """Our seconds to the stock search's best score (infinite if it ends first); its seconds to end and to best."""
+    theirs, outcome = _stock(warm_plan(space), folder, trials=space["search"]["trials"], seed=seed, asha=True)
+    study = StudyFolder(folder / "study")
+
+    def reached() -> float:
+        trials = study.finished_trials() if study.ledger_file.exists() else []
+        times = [t.finished for t in trials if t.finished and t.metrics.get("val_f1_macro", 0) >= outcome["best"]]
+        return min(times, default=np.inf)
+
+    search = space["search"] | {"seed": seed, "trials": 5000, "minutes": theirs.seconds / 60, "confirm_seeds": 0}
+    ours = launch(space | {"search": search}, folder, stop_when=lambda: reached() < np.inf)
+    return reached() - ours.started, theirs.seconds, theirs.seconds - outcome["seconds_after_best"]
+
+
+def time_to_best(space: dict[str, Any], folder: Path, seeds: int = 5) -> Row:
+    ours, whole, to_best = zip(*(_race(space, seed, folder / f"seed{seed}") for seed in range(seeds)), strict=True)
+    ratios = [theirs / own for own, theirs in zip(ours, whole, strict=True)]
+    by_seed = ", ".join(f"{ratio:.1f}×" if ratio else "not reached" for ratio in ratios)
+    against_best = median(theirs / own for own, theirs in zip(ours, to_best, strict=True))
+    remark = f"by seed: {by_seed}; against the moment that stock found its best: {against_best:.1f}×"
+    return f"{median(ours):.1f} s", f"{median(whole):.1f} s", f"{median(ratios):.1f}×", remark

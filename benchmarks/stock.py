@@ -1,0 +1,140 @@
+"""The yardstick: Ray Tune, OptunaSearch and MLflowLoggerCallback as their manuals wire them.
+
+One trial per core, reused actors, a DataLoader over features that are already cached, and the same
+model classes. It is spared reading the corpus, scoring the test split and writing a report.
+"""
+
+import json
+import pickle
+import sys
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, TensorDataset
+
+from benchmarks.plain_loop import probabilities, train_step
+from fusion_models.batch import Batch, Feature, Shapes
+from fusion_models.features.spec import SEQUENCE_FEATURES
+from fusion_models.metrics import score
+from fusion_models.models.registry import Architecture
+from search.execution.ray_session import ray_session
+
+
+class SequencePosts(torch.utils.data.Dataset[tuple[Tensor, ...]]):
+    def __init__(self, split: dict[str, Any], rows: dict[str, Tensor], names: Sequence[str]) -> None:
+        self.columns = [(rows[name], split[name].tolist()) for name in names]
+        self.labels, self.events = split["labels"], split["events"]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, post: int) -> tuple[Tensor, ...]:
+        parts = (rows[spans[post][0] : spans[post][1]] for rows, spans in self.columns)
+        return *parts, self.labels[post], self.events[post]
+
+
+def pad_to_longest(posts: list[tuple[Tensor, ...]]) -> list[Any]:
+    *features, labels, events = zip(*posts, strict=True)
+    padded = []
+    for sequences in features:
+        values, lengths = pad_sequence(list(sequences), batch_first=True), torch.tensor([len(s) for s in sequences])
+        mask = torch.arange(values.shape[1]) < lengths[:, None]
+        padded.append(Feature(values.float() if values.is_floating_point() else values, mask=mask))
+    return [*padded, torch.stack(labels), torch.stack(events)]
+
+
+@cache
+def cached_features(path: str) -> dict[str, Any]:
+    return dict(torch.load(path, mmap=True))
+
+
+def loader(data: dict[str, Any], split: str, names: Sequence[str], batch_size: int) -> DataLoader[Any]:
+    posts, shuffle = data[split], split == "train"
+    if SEQUENCE_FEATURES.isdisjoint(names):
+        tensors = TensorDataset(*(posts[name] for name in names), posts["labels"], posts["events"])
+        return DataLoader(tensors, batch_size, shuffle)
+    return DataLoader(SequencePosts(posts, data["rows"], names), batch_size, shuffle, collate_fn=pad_to_longest)
+
+
+def as_batch(names: Sequence[str], values: Sequence[Any]) -> Batch:
+    features = (value if isinstance(value, Feature) else Feature(value) for value in values)
+    return Batch(dict(zip(names, features, strict=False)))
+
+
+def train(sampled: dict[str, Any], work: dict[str, Any]) -> None:
+    from ray import tune
+
+    torch.set_num_threads(1)
+    data, architecture = cached_features(work["features"]), Architecture(work["model"])
+    params = work["fixed"] | sampled | work["variants"].get(sampled.get("variant"), {})
+    seed, _ = params.pop("seed", 0), params.pop("variant", None)
+    config = architecture.config_class(**params)
+    names = config.reads()
+    model = architecture.build(config, Shapes(data["widths"], data["event_count"]), seed)
+    adam = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay)
+    training = loader(data, "train", names, config.batch_size)
+    validation = loader(data, "val", names, 256 if SEQUENCE_FEATURES.isdisjoint(names) else 64)
+    torch.manual_seed(seed)
+    best, stale = -1.0, 0
+    for _ in range(config.epochs):
+        model.train()
+        losses = [train_step(model, adam, as_batch(names, parts), *parts[-2:]) for parts in training]
+        probs = probabilities(model, (as_batch(names, parts) for parts in validation))
+        scores = score(data["val"]["labels"].numpy(), probs)
+        metrics = {f"val_{name}": float(scores[name]) for name in ("loss", "accuracy", "f1_macro")}
+        best, stale = (metrics["val_f1_macro"], 0) if metrics["val_f1_macro"] > best else (best, stale + 1)
+        tune.report(metrics | {"train_loss": float(torch.stack(losses).mean()), "best_f1": best})
+        if stale == config.patience:
+            break
+
+
+def main(work_file: str) -> None:
+    work = pickle.loads(Path(work_file).read_bytes())
+    with ray_session(None) as scratch:
+        from ray import tune
+        from ray.air.integrations.mlflow import MLflowLoggerCallback
+        from ray.tune.schedulers import ASHAScheduler
+        from ray.tune.search.optuna import OptunaSearch
+
+        goal: dict[str, Any] = {"metric": "best_f1", "mode": "max"}
+        results = tune.Tuner(
+            tune.with_resources(tune.with_parameters(train, work=work), {"cpu": 1}),
+            tune_config=tune.TuneConfig(
+                search_alg=OptunaSearch(work["space"], points_to_evaluate=work["points"], seed=work["seed"], **goal),
+                scheduler=ASHAScheduler(max_t=work["fixed"]["epochs"], grace_period=2, reduction_factor=3, **goal)
+                if work["asha"]
+                else None,
+                num_samples=work["trials"],
+                max_concurrent_trials=work["cores"],
+                reuse_actors=True,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[MLflowLoggerCallback(f"sqlite:///{Path('stock.db').absolute()}", experiment_name="stock")],
+            ),
+        ).fit()
+        if results.num_errors:
+            raise results.errors[0]
+        ends = [result.metrics or {} for result in results]
+    best = max(ends, key=lambda end: (end["best_f1"], -end["timestamp"]))
+    outcome = {
+        "best": best["best_f1"],
+        "mean": float(np.mean([end["best_f1"] for end in ends])),
+        "epochs": sum(end["training_iteration"] for end in ends),
+        "seconds_after_best": time.time() - best["timestamp"],
+    }
+    Path("stock.json").write_text(json.dumps(outcome))
+
+
+if __name__ == "__main__":
+    from benchmarks.stock import main as importable_main  # so that workers keep the features between trials
+
+    importable_main(sys.argv[1])
