@@ -1,5 +1,6 @@
 """What all commands share: quiet libraries, one message for bad input, and the exit status."""
 
+import errno
 import functools
 import os
 import signal
@@ -10,6 +11,8 @@ from typing import Any
 import typer
 
 from fusion_models.errors import InputError
+
+_FULL_DISK = ". Free some room for the output folder and the feature cache; the same command then goes on from here."
 
 
 class StudyFailure(Exception):
@@ -39,7 +42,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
         except InputError as error:
             raise _stop(f"error: {error}", 2) from None
         except (StudyFailure, OSError) as error:
-            raise _stop(f"failed: {error}", 1) from None
+            is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            raise _stop(f"failed: {error}{_FULL_DISK * is_full}", 1) from None
         except KeyboardInterrupt as interrupt:
             status = 143 if isinstance(interrupt, Terminated) else 130
             raise _stop("Interrupted. The same command goes on from here.", status) from None

@@ -45,6 +45,7 @@ def sync(
 
     with FileLock(folder.path / ".mlflow.lock"):
         mirror = None
+        on_progress()
         while True:
             is_last = ended.is_set()
             try:

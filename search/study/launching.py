@@ -7,8 +7,10 @@ from filelock import Timeout
 
 from fusion_models.errors import InputError
 from fusion_models.spreadsheet import write_csv
+from search.execution.ray_session import cluster_address
 from search.execution.scheduler import Scheduler
 from search.execution.starting import start_workers
+from search.report.page import write_report
 from search.study.context import Context
 from search.study.features import StudyFeatures
 from search.study.folder import StudyFolder, write_json
@@ -49,7 +51,19 @@ def rehearse_study(plan: Plan, folder: StudyFolder, terminal: Terminal) -> None:
     terminal.say(f"A launch would {work}{action} in {folder.path}.")
 
 
+def _report(folder: StudyFolder, terminal: Terminal) -> None:
+    try:
+        write_report(folder)
+    except Exception as error:  # the results are on disk, and a figure must not fail the study
+        terminal.say(
+            f"The report could not be written ({error!r}). The results are whole; "
+            f"`python -m search.report {folder.path}` tries again.",
+            "yellow",
+        )
+
+
 def launch_study(plan: Plan, folder: StudyFolder, address: str | None, terminal: Terminal) -> None:
+    address = cluster_address(address, plan.space.search.workers)
     with locked(folder):
         check_same_study(folder, plan)
         features = StudyFeatures(plan, terminal)
@@ -72,3 +86,4 @@ def launch_study(plan: Plan, folder: StudyFolder, address: str | None, terminal:
                     run_stages(Context(plan, folder, features, Scheduler(workers, plan.dataset), terminal))
             finally:
                 write_trials(folder)
+            _report(folder, terminal)

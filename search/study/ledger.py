@@ -15,6 +15,8 @@ from optuna.storages.journal._file import BaseJournalFileLock
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from fusion_models.errors import InputError
+
 SEARCH, FITS, SCORES = "search", "fits", "scores"
 TUNING_PREFIX = "tune/"
 
@@ -73,14 +75,22 @@ def _entry(book: str, trial: FrozenTrial) -> Entry:
 
 def drop_torn_tail(path: Path) -> None:
     """A crash or full disk can leave half a line, to which the next one would be glued."""
-    content = path.read_bytes() if path.exists() else b"\n"
-    if not content.endswith(b"\n"):
-        os.truncate(path, content.rfind(b"\n") + 1)
+    content = path.read_bytes() if path.exists() else b""
+    last_line = content.rfind(b"\n", 0, -1) + 1
+    # After a power cut, a file can hold zeros where its last write should be.
+    if content and (not content.endswith(b"}\n") or b"\0" in content[last_line:]):
+        os.truncate(path, last_line)
 
 
 class Ledger:
     def __init__(self, path: Path) -> None:
-        self._storage = JournalStorage(JournalFileBackend(str(path), _NoLock()))
+        try:
+            self._storage = JournalStorage(JournalFileBackend(str(path), _NoLock()))
+        except ValueError as error:
+            raise InputError(
+                f"{path} is damaged before its last line ({error}). Restore it from a copy, or delete the "
+                "damaged line and all after it; the next launch repeats what they held."
+            ) from None
         self._finished: dict[tuple[str, int], Entry] = {}
 
     def books(self) -> list[str]:

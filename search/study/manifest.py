@@ -53,13 +53,15 @@ def check_same_study(folder: StudyFolder, plan: Plan) -> None:
 
 def write_manifest(folder: StudyFolder, plan: Plan) -> None:
     corpus, space = plan.corpus, plan.space
-    is_resumed = folder.manifest_file.exists() and _has_records(folder)
+    identity = _identity(plan)
+    is_resumed = folder.manifest_file.exists() and folder.manifest["identity"] == identity
     data = {
         "name": corpus.name,
         "synthetic": corpus.synthetic,
         "split": corpus.split_description,
         **plan.counts,
     }
+    encoders = plan.full.encoders | ({"text": plan.event_spec.sources[0]} if plan.event_spec else {})
     manifest = {
         "format": FORMAT_VERSION,
         "id": folder.manifest["id"] if is_resumed else uuid.uuid4().hex,
@@ -76,14 +78,14 @@ def write_manifest(folder: StudyFolder, plan: Plan) -> None:
             name for name, domain in plan.full.variant.params.searched.items() if getattr(domain, "log", False)
         ],
         "trials": plan.trial_count,
-        "encoders": {role: str(encoder) for role, encoder in plan.full.encoders.items()},
+        "encoders": {role: str(encoder) for role, encoder in encoders.items()},
         "space": {
             "model": plan.full.variant.model,
             "data": space.data.model_dump(mode="json", exclude_defaults=True) | {"path": space.data.path},
             "search": space.search.model_dump(mode="json"),
             "ablation": space.ablation and space.ablation.model_dump(mode="json"),
         },
-        "identity": _identity(plan),
+        "identity": identity,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     }
     write_json(folder.manifest_file, manifest)

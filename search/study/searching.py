@@ -7,6 +7,7 @@ however the workers' timing falls.
 import time
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 from fusion_models.metrics import lower_is_better
 from search.command import StudyFailure
@@ -18,7 +19,7 @@ from search.study.ledger import SEARCH, Entry
 from search.study.plan import Template
 from search.study.pruning import Pruner, pause_epochs
 from search.study.ranking import rank_key, ranked
-from search.study.sampling import ADAPTIVE_SAMPLERS, distribution, propose
+from search.study.sampling import ADAPTIVE_SAMPLERS, Proposal, distribution, propose
 from search.terminal import Stage
 
 _SMALLEST_ROUND = 16
@@ -71,9 +72,14 @@ class Searcher:
             raise AllTrialsFailed(f"all {errors.total()} trials failed. The cause: {cause}")
 
     def _next_round(self, deadline: float | None) -> list[Entry]:
+        """All its trials; after an interruption some may have finished."""
         entries = self.ledger.entries(self.book)
-        if interrupted := [entry for entry in entries if entry.state == "RUNNING"]:
-            return interrupted
+        first, end, size, usual = self.ledger.notes(self.book).get("round", (0, 0, 0, 0))
+        if len(entries) < end:  # interrupted while the round was being written down
+            proposals = propose(self.template, self.settings, entries[:first], size, usual)
+            entries += self._start(proposals[len(entries) - first :])
+        if any(entry.state == "RUNNING" for entry in entries):
+            return entries[first:]
         if len(entries) >= self.budget or (deadline and entries and time.time() >= deadline):
             return []
         usual = self.settings.round_size or max(
@@ -84,7 +90,12 @@ class Searcher:
             size = usual
         elif self.settings.sampler in ADAPTIVE_SAMPLERS or self.pauses:
             size = max(usual, min(len(entries) // 4, _LARGEST_ROUND))
-        proposals = propose(self.template, self.settings, entries, min(size, self.budget - len(entries)), usual)
+        size = min(size, self.budget - len(entries))
+        proposals = propose(self.template, self.settings, entries, size, usual)
+        self.ledger.note(self.book, "round", (len(entries), len(entries) + len(proposals), size, usual))
+        return self._start(proposals)
+
+    def _start(self, proposals: list[Proposal]) -> list[Entry]:
         distributions = {name: distribution(domain) for name, domain in self.params.searched.items()}
         variant = {} if self.book == SEARCH else {"variant": self.template.variant.name}
         return [
@@ -103,19 +114,28 @@ class Searcher:
         alive = {
             Candidate.of(self.template.recipe(entry.point), self.settings.seed, folds, self.keeps_leader): entry
             for entry in trials
+            if entry.state == "RUNNING"
         }
-        earlier = self.ledger.entries(self.book)
-        pauses = self.pauses if len(earlier) > 1 else []
+        earlier = self.ledger.entries(self.book)[: trials[0].number]
+        pauses = self.pauses if len(earlier) + len(trials) > 1 else []
         pruner = Pruner(str(self.settings.pruner), monitor, pauses, earlier) if pauses else None
         paper = self.params.paper_point()
-        for pause in [*pauses, None]:
+        for previous, pause in pairwise([0, *pauses, None]):
             reached = {}
             for candidate in self.context.train(list(alive), stage, pause, deadline):
                 reached[alive[candidate].number] = candidate
                 if candidate.done or pause is None:  # unfinished without a pause: the time ran out
                     self._finish(alive.pop(candidate), candidate, stage)
-            for number, candidate in sorted(reached.items()) if pruner and pause else ():
-                assert pruner and pause
+            for entry in trials if pruner and pause else ():
+                assert pruner and pause and previous is not None
+                number = entry.number
+                if number not in reached:
+                    # One that finished before an interruption counts as it did then, so the same ones are pruned.
+                    curve = entry.outcome.get("curves", {}).get(monitor, [])
+                    if len(curve) >= (pause if entry.state == "FAIL" else previous + 1):
+                        pruner.should_stop(number, pause, curve)
+                    continue
+                candidate = reached[number]
                 is_late = deadline is not None and time.time() >= deadline
                 is_behind = not candidate.error and pruner.should_stop(number, pause, candidate.curve(monitor))
                 # The paper's settings are the yardstick, so they always run to the end.

@@ -10,7 +10,7 @@ from search.study.folder import StudyFolder
 from search.terminal import Terminal
 
 LOG_FILE = ".mlflow.log"
-_SECONDS_WITHOUT_PROGRESS = 30
+_SECONDS_WITHOUT_PROGRESS = 60
 
 
 @contextmanager
