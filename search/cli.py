@@ -2,10 +2,14 @@
 
 from search.command import guarded, new_app
 from search.data import data
+from search.export import export
 from search.launch import launch
 from search.models import models
+from search.predict import predict
+from search.report.__main__ import report
+from search.status import status
 from search.sync import sync
 
 app = new_app()
-for command in (launch, data, models, sync):
+for command in (launch, status, report, data, export, predict, models, sync):
     app.command()(guarded(command))

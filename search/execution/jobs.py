@@ -13,8 +13,7 @@ from fusion_models.training.member import Member
 from fusion_models.training.pack import Pack
 from fusion_models.training.recipe import Run
 from fusion_models.training.trained import Trained, predict
-
-_FUSED_POSTS = 2000
+from search.study.folder import fused_stride
 
 
 class Desk(Protocol):
@@ -60,11 +59,6 @@ class Score:
             by_fold.append([np.concatenate(part)[order] for part in outputs])
         fused = by_fold[0][1][:: fused_stride(len(posts))]
         return np.mean([probs for probs, _ in by_fold], axis=0), fused.clip(-6e4, 6e4).astype(np.float16)
-
-
-def fused_stride(test_posts: int) -> int:
-    """Fused features are kept for every n-th test post."""
-    return -(-test_posts // _FUSED_POSTS)
 
 
 @dataclass(frozen=True, eq=False)

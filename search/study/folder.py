@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
+_FUSED_POSTS = 2000
 
 
 def _without_nan(value: Any) -> Any:
@@ -26,8 +27,17 @@ def _without_nan(value: Any) -> Any:
     return None if value != value else value
 
 
+def json_text(value: Any) -> str:
+    return json.dumps(_without_nan(value), indent=2, ensure_ascii=False) + "\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(_without_nan(value), indent=2, ensure_ascii=False) + "\n")
+    write_text(path, json_text(value))
+
+
+def fused_stride(test_posts: int) -> int:
+    """Fused features are kept for every n-th test post."""
+    return -(-test_posts // _FUSED_POSTS)
 
 
 class StudyFolder:

@@ -90,6 +90,7 @@ class Mirror:
         tags |= {"variant": facts["variant"]} if "variant" in facts else {}
         tags |= {"error": outcome["error"][:4000]} if entry.state == "FAIL" else {}
         name = f"{role} {facts['key'][:6]} seed {facts['seed']}" if entry.book == FITS else f"{role} {entry.number}"
+        name += " (pruned)" * (entry.state == "PRUNED")  # the UI marks it with the red cross of a failure
         ended = entry.finished or entry.started
         run = self.runs.get(record) or self._create(record, name, ended - outcome["seconds"], tags)
         metrics = [

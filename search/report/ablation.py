@@ -1,0 +1,112 @@
+"""The ablation: which changes matter, as forest plots and tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from search.report.parts import (
+    GREEN,
+    GREY,
+    INK,
+    METRIC_NAMES,
+    MISSING,
+    RED,
+    Figure,
+    Section,
+    Table,
+    axis,
+    dots,
+    is_known,
+    named_rows,
+    number,
+    signed,
+    spread,
+)
+from search.statistics import BASELINE, REFERENCE
+from search.study.folder import StudyFolder
+
+_JUDGED = ("accuracy", "f1_macro")
+_VERDICTS = {"helps": (GREEN, "triangle-right"), "hurts": (RED, "triangle-left"), "cannot tell": (GREY, "circle")}
+_TEST_COLUMNS = ["95% interval", "p (Holm)", "verdict"]
+Row = dict[Any, Any]
+
+
+def _of(rows: Sequence[Row], metric: str) -> list[Row]:
+    return [row for row in rows if row["metric"] == f"test_{metric}"]
+
+
+def _interval(row: Row) -> str:
+    return f"{signed(row['ci_low'])} to {signed(row['ci_high'])}" if is_known(row["ci_low"]) else MISSING
+
+
+def _test_cells(row: Row) -> list[str]:
+    p = "<0.001" if is_known(row["p_holm"]) and row["p_holm"] < 0.001 else number(row["p_holm"])
+    return [signed(row["delta"]), _interval(row), p, row["verdict"]] if row["verdict"] else [MISSING] * 4
+
+
+def _forest(title: str, note: str, rows: list[Row], key: str, measure: str) -> Figure:
+    traces = []
+    for verdict, (colour, symbol) in _VERDICTS.items():
+        places = [place for place, row in enumerate(rows) if row["verdict"] == verdict]
+        some = [rows[place] for place in places]
+        hover = [f"{row[key]}: {signed(row['delta'])} ({_interval(row)})" for row in some]
+        margins = [row["ci_high"] - row["delta"] if is_known(row["ci_high"]) else None for row in some]
+        trace = dots(verdict, [row["delta"] for row in some], places, hover, color=colour, symbol=symbol, size=11)
+        traces += [trace | {"error_x": {"array": margins, "color": colour, "width": 4}}] * bool(some)
+    xaxis = axis(measure, zeroline=True, zerolinecolor=INK, rangemode="tozero")
+    return Figure(title, note, traces, named_rows([row[key] for row in rows]) | {"xaxis": xaxis})
+
+
+def _variant_blocks(table: list[Row], method: str) -> list[Figure | Table]:
+    figures, tables = [], []
+    for metric in _JUDGED:
+        name, rows = METRIC_NAMES[metric], _of(table, metric)
+        if variants := [row for row in rows if row["variant"] not in (REFERENCE, BASELINE)]:
+            note = f"Left of zero, the variant is worse than the full model. {method}"
+            figures.append(_forest(f"Variants: {name}", note, variants, "variant", f"test {name}, variant minus full"))
+        cells = [[row["variant"], spread(row), *_test_cells(row)] for row in rows]
+        tables.append(Table(f"Test {name}", ["variant", "mean ± sd", "minus full", *_TEST_COLUMNS], cells, wide=True))
+    means = {(row["variant"], row["metric"]): number(row["mean"]) for row in table}
+    names = [row["variant"] for row in _of(table, "accuracy")]
+    cells = [[name, *(means[name, f"test_{metric}"] for metric in METRIC_NAMES)] for name in names]
+    header = ["variant", *METRIC_NAMES.values()]
+    return [*figures, *tables, Table("Every metric", header, cells, "Means over seeds.", wide=True, folded=True)]
+
+
+def _effect_blocks(table: list[Row], method: str) -> list[Figure | Table]:
+    figures, tables = [], []
+    for metric in _JUDGED:
+        name, rows = METRIC_NAMES[metric], _of(table, metric)
+        note = f"A switch on minus off; for a × b, how much more a gains with b on. {method}"
+        if measured := [row for row in rows if is_known(row["delta"])]:
+            figures.append(_forest(f"Factorial effects: {name}", note, measured, "effect", f"effect on test {name}"))
+        cells = [[row["effect"], f"{row['comparisons']} of {row['possible']}", *_test_cells(row)] for row in rows]
+        header = ["switch", "comparisons", "effect", *_TEST_COLUMNS]
+        note = "Comparisons counts the settings of the other switches that could be run."
+        tables.append(Table(f"Effects on test {name}", header, cells, note, wide=True))
+    return [*figures, *tables]
+
+
+def _verdicts(table: list[Row]) -> str:
+    rows = [row for row in _of(table, "accuracy") if row["variant"] not in (REFERENCE, BASELINE)]
+    openings = {"helps": "Better than full", "hurts": "Worse than full", "cannot tell": "Cannot tell from full"}
+    sentences = [
+        f"{opening}: {', '.join(names[:8])}" + f" and {len(names) - 8} more" * (len(names) > 8) + "."
+        for verdict, opening in openings.items()
+        if (names := [row["variant"] for row in rows if row["verdict"] == verdict])
+    ]
+    return " ".join(["By test accuracy.", *sentences]) if sentences else "No variant could be compared with full."
+
+
+def ablation_section(folder: StudyFolder, ablation: dict[str, Any]) -> Section:
+    method = "Bars are 95% intervals over seeds and test groups. Verdicts are Holm-corrected, so they are stricter."
+    if len(ablation["seeds"]) == 1:
+        method = "With one seed, intervals cover the sampling of test groups only, and nothing is judged."
+    table = ablation["table"]
+    section = Section("Ablation", [_verdicts(table), ablation["caption"]], blocks=_variant_blocks(table, method))
+    if (effects := folder.path / "effects.csv").exists():
+        section.blocks += _effect_blocks(pd.read_csv(effects).to_dict("records"), method)
+    if skipped := list(ablation["skipped"].items()):
+        section.blocks.append(Table("Skipped variants", ["variant", "reason"], skipped, wide=True, prose=True))
+    return section

@@ -1,0 +1,41 @@
+"""The data audit that the launch made: what was read, dropped and shared between splits."""
+
+import json
+from typing import Any
+
+from search.report.parts import Section, Table
+from search.study.folder import StudyFolder
+
+_MOST_ROWS = 100
+
+
+def _counts(title: str, key: str, rows: dict[str, dict[str, Any]], note: str = "", folded: bool = False) -> Table:
+    columns = list(next(iter(rows.values()), {}))
+    cells = [[name, *(f"{counts[column]:,}" for column in columns)] for name, counts in list(rows.items())[:_MOST_ROWS]]
+    note += f"The largest {_MOST_ROWS} of {len(rows):,}; data.json has all." * (len(rows) > _MOST_ROWS)
+    header = [key, *(column.replace("_", " ") for column in columns)]
+    return Table(title, header, cells, note, wide=folded or len(columns) > 5, folded=folded)
+
+
+def data_section(folder: StudyFolder) -> Section:
+    if not (file := folder.path / "data.json").exists():  # the launch is about to write it
+        return Section("Data")
+    audit = json.loads(file.read_text(encoding="utf-8"))
+    dropped = {reason: {"posts": count} for reason, count in audit["dropped"].items()}
+    folds = {str(number): fold for number, fold in enumerate(audit["folds"], start=1)}
+    leaks = {split: leak | {"events": len(leak["events"])} for split, leak in audit["leaks"].items()}
+    tables = [
+        _counts("Splits", "split", audit["splits"], "A group is posts that share an image or text, or nearly."),
+        _counts("Validation folds", "fold", folds if len(folds) > 1 else {}),
+        _counts("Dropped", "reason", dropped, "dropped.csv lists each with its file and row."),
+        _counts("Leaks", "split", leaks, "Held-out posts that repeat something the model learns from; shared events."),
+    ]
+    for kind in ("domain", "event"):
+        largest_first = dict(sorted(audit[f"{kind}s"].items(), key=lambda item: -item[1]["posts"]))
+        tables.append(_counts(f"Posts by {kind}", kind, largest_first, folded=True))
+    totals = (
+        f"{audit['read']:,} posts read and {audit['kept']:,} kept ({audit['labels']['fake']:,} fake, "
+        f"{audit['labels']['real']:,} real), with {audit['images']['distinct']:,} distinct images. Repeated ids: "
+        f"{audit['repeated_ids']:,}. Posts with conflicting labels: {audit['conflicting_labels']:,}."
+    )
+    return Section("Data", [totals, *audit["notes"]], audit["warnings"], [table for table in tables if table.rows])

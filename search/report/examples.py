@@ -1,0 +1,76 @@
+"""Test posts that the fused model gets right and the single-modality ones miss."""
+
+import base64
+import io
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion_models.data.images import BrokenImage, open_image
+from fusion_models.features.spec import IMAGE_FEATURES
+from fusion_models.files import replacing
+from fusion_models.metrics import THRESHOLD
+from search.report.parts import Post, Section, counted
+from search.statistics import REFERENCE
+from search.study.folder import StudyFolder
+
+_MOST_POSTS, _MOST_CHARACTERS, _THUMBNAIL_PIXELS = 6, 400, 240
+
+
+def _modalities(variant: dict[str, Any]) -> frozenset[str]:
+    return frozenset("image" if feature in IMAGE_FEATURES else "text" for feature in variant["reads"])
+
+
+def _thumbnail(folder: StudyFolder, post: pd.Series) -> str:
+    """Kept in the study's folder, so that the report outlives the corpus."""
+    kept = folder.path / "thumbnails" / f"{post['image_hash']}.jpg"
+    if kept.exists():
+        content = kept.read_bytes()
+    else:
+        try:
+            image = open_image(Path(post["image"]))
+        except BrokenImage:
+            return ""
+        image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
+        image.save(buffer := io.BytesIO(), "JPEG", quality=80)
+        content = buffer.getvalue()
+        with suppress(OSError), replacing(kept) as scratch:  # the folder may be read-only
+            scratch.write_bytes(content)
+    return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+
+
+def examples_section(folder: StudyFolder, summary: dict[str, Any], posts: pd.DataFrame) -> Section:
+    section, variants = Section("What fusion adds"), (summary["ablation"] or {}).get("variants", {})
+    if not summary["data"]["needs_images"] or (variants and len(_modalities(variants[REFERENCE])) < 2):
+        return section
+    single: dict[frozenset[str], str] = {}
+    for name, variant in variants.items():
+        if len(_modalities(variant)) == 1:
+            single.setdefault(_modalities(variant), name)
+    if not single:
+        section.lead.append(
+            "To see posts that only the fused model gets right, launch again with single-modality variants: "
+            "--set 'ablation.variants={Text: {use_image: false}, Image: {use_text: false}}'"
+        )
+        return section
+
+    names, fake = [REFERENCE, *single.values()], posts["label"].to_numpy() == 1
+    probs = np.stack([folder.mean_test_probs(variants[name]["fits"]) for name in names])
+    right = (probs >= THRESHOLD) == fake
+    gained, lost = right[0] & ~right[1:].any(0), ~right[0] & right[1:].all(0)
+    belief = np.where(fake, probs, 1 - probs)
+    clearest = posts.assign(lead=belief[0] - belief[1:].max(0))[gained].sort_values("lead", ascending=False)
+    for row, post in clearest.drop_duplicates("group").head(_MOST_POSTS).iterrows():
+        text = post["text"][:_MOST_CHARACTERS] + "…" * (len(post["text"]) > _MOST_CHARACTERS)
+        own = dict(zip(names, probs[:, row].tolist(), strict=True))
+        section.posts.append(Post(text, "fake" if post["label"] else "real", _thumbnail(folder, post), own))
+    section.lead.append(
+        f"Of {counted(len(posts), 'test post')}, the full model gets {gained.sum():,} right that are missed by "
+        f"{' and by '.join(names[1:])}; the reverse holds for {lost.sum():,}. Predictions are averaged over seeds."
+        + " These are the clearest cases, one per group of duplicates, not a fair sample."
+        * bool(section.posts)
+    )
+    return section

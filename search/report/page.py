@@ -1,0 +1,46 @@
+"""Puts the sections in order and writes the page."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fusion_models.files import write_text
+from search.report.ablation import ablation_section
+from search.report.answer import answer_section, progress_section
+from search.report.audit import data_section
+from search.report.behaviour import winner_section
+from search.report.examples import examples_section
+from search.report.parts import Figure, Section
+from search.report.trials import failures_section, search_section
+from search.status import study_status
+from search.study.folder import StudyFolder
+
+
+def sections_of(folder: StudyFolder) -> list[Section]:
+    """The answer comes first. A section with nothing to say is left out."""
+    summary = folder.summary  # read first: the ledger then holds all that it names
+    status = study_status(folder)
+    search, closing = search_section(folder, status, summary), [failures_section(status), data_section(folder)]
+    if summary is None:
+        sections = [progress_section(status), search, *closing]
+    else:
+        posts, answer = folder.test_posts(), answer_section(folder.manifest, summary)
+        ablation = [ablation_section(folder, summary["ablation"])] if summary["ablation"] else []
+        details = [winner_section(folder, summary, posts), examples_section(folder, summary, posts)]
+        sections = [answer, search, *ablation, *details, *closing]
+    return [section for section in sections if section.lead or section.blocks]
+
+
+def write_report(folder: StudyFolder, to: Path | None = None) -> Path:
+    loader = PackageLoader("search.report", "assets")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    templates.tests["figure"] = lambda block: isinstance(block, Figure)
+    page = templates.get_template("page.html").render(
+        study=folder.manifest,
+        sections=sections_of(folder),
+        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+    )
+    path = to or folder.path / "report.html"
+    write_text(path, page)
+    return path

@@ -1,0 +1,111 @@
+"""What a page is made of. Figures are plain Plotly dicts, since its validated objects are slow to build."""
+
+import html
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+# Okabe and Ito's colours, which colour-blind readers tell apart.
+BLUE, ORANGE, GREEN, RED, GREY, INK = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#8b939c", "#1c2430"
+MISSING = "–"
+METRIC_NAMES = {"accuracy": "accuracy", "f1_macro": "macro F1", "auc": "AUC"} | {
+    f"{metric}_{label}": f"{name}, {label}"
+    for label in ("fake", "real")
+    for metric, name in {"precision": "precision", "recall": "recall", "f1": "F1"}.items()
+}
+
+Plot = dict[str, Any]
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    note: str
+    traces: list[Plot]
+    layout: Plot
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    note: str = ""
+    wide: bool = False
+    folded: bool = False
+    prose: bool = False  # its cells are sentences or settings, not numbers to line up
+
+
+@dataclass(frozen=True)
+class Post:
+    text: str
+    label: str
+    thumbnail: str  # a data URL, or "" if the image is gone
+    probs: dict[str, float]
+
+
+@dataclass
+class Section:
+    title: str
+    lead: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    blocks: list[Figure | Table] = field(default_factory=list)
+    cards: list[dict[str, str]] = field(default_factory=list)
+    posts: list[Post] = field(default_factory=list)
+
+
+def plain(text: str, width: int = 60, lines: int = 3) -> str:
+    """Users' text for a Plotly label, which would read it as HTML."""
+    width = width if text.isascii() else width * 2 // 3
+    wrapped = textwrap.wrap(text, width, max_lines=lines, placeholder="…")
+    return "<br>".join(html.escape(line, quote=False) for line in wrapped)
+
+
+def axis(title: str, **options: Any) -> Plot:
+    return {"title": {"text": plain(title)}, **options}
+
+
+def named_rows(names: Sequence[str]) -> Plot:
+    """The layout of a figure with one row per name, the first on top."""
+    labels = [plain(name, 30) for name in names]
+    row_height = 16 + 14 * max(label.count("<br>") + 1 for label in labels)
+    ticks = {"tickvals": list(range(len(names))), "ticktext": labels, "range": [len(names) - 0.5, -0.5]}
+    return {"yaxis": ticks | {"showgrid": False}, "height": max(130 + row_height * len(names), 220)}
+
+
+def dots(name: str, x: Sequence[Any], y: Sequence[Any], hover: Sequence[str], **marker: Any) -> Plot:
+    labels = {"hovertext": [plain(text) for text in hover], "hoverinfo": "text"}
+    return {"name": name, "mode": "markers", "x": list(x), "y": list(y), "marker": {"size": 7} | marker, **labels}
+
+
+def line(name: str, x: Sequence[Any], y: Sequence[Any], **style: Any) -> Plot:
+    return {"name": name, "mode": "lines", "x": list(x), "y": list(y), "line": style, "hoverinfo": "x+y"}
+
+
+def thinned(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Evenly spaced, from the first on."""
+    return items[:: max(math.ceil(len(items) / most), 1)]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def is_known(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    return format(value, form).replace("-", "−") if is_known(value) else MISSING
+
+
+def signed(value: float | None) -> str:
+    return number(value, "+z.3f")
+
+
+def spread(scores: dict[str, Any]) -> str:
+    return number(scores["mean"]) + f" ± {number(scores['std'])}" * is_known(scores["std"])
