@@ -1,5 +1,7 @@
 """Score raw posts with an exported model: a CSV with id, prob_fake, label and problem."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +21,10 @@ def predict(
     ] = None,
 ) -> None:
     """Score raw posts with an exported model: a CSV with id, prob_fake, label and problem."""
+    # Importing the encoders makes millions of objects that live to the end; collecting among them is wasted.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
     from fusion_models.spreadsheet import csv_text
     from search.exporting.scoring import score_posts
     from search.terminal import Terminal
