@@ -94,7 +94,7 @@ def write_model(study: StudyFolder, choice: Choice, model: Path) -> dict[str, An
     from mlflow.types import ColSpec, Schema
 
     warnings.filterwarnings("ignore", ".*input example was not provided")  # an example would be a user's post
-    inputs = [
+    inputs: list[Any] = [
         ColSpec("string", "text", required=choice.recipe["params"].get("use_text", True)),
         ColSpec("string", "image", required="image" in choice.recipe["encoders"]),
     ]
