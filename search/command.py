@@ -4,6 +4,7 @@ import errno
 import functools
 import os
 import signal
+import sqlite3
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -41,8 +42,8 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
             command(*arguments, **options)
         except InputError as error:
             raise _stop(f"error: {error}", 2) from None
-        except (StudyFailure, OSError) as error:
-            is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        except (StudyFailure, OSError, sqlite3.OperationalError) as error:
+            is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "disk is full" in str(error)
             raise _stop(f"failed: {error}{_FULL_DISK * is_full}", 1) from None
         except KeyboardInterrupt as interrupt:
             status = 143 if isinstance(interrupt, Terminated) else 130
