@@ -46,7 +46,8 @@ def test_gpu_nodes_come_from_zero_and_each_device_gets_one_pack(host):
     config = yaml.safe_load((PROJECT / "cluster.yaml").read_text())
     types, head_id = config["available_node_types"], "fffffffffffffffffffffffffffffffffffffffffffffffffff00000"
     types["gpu_worker"] |= {"resources": {"CPU": 4, "GPU": 2, "object_store_memory": 2 * 10**8}, "max_workers": 2}
-    types["head"]["max_workers"] = 0
+    config["head_node_type"] = "ray.head.default"  # the name and the id that Ray's stand-in provider expects
+    head = types["ray.head.default"] = types.pop("head") | {"max_workers": 0}
     module = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
     provider = {"type": "external", "module": module, "use_node_id_as_ip": True, "disable_node_updaters": True}
     provider |= {"disable_launch_config_check": True, "launch_multiple": True, "head_node_id": head_id}
@@ -55,10 +56,11 @@ def test_gpu_nodes_come_from_zero_and_each_device_gets_one_pack(host):
     (host.home / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(config))
     host.run(
         "ray get-auth-token --generate >/dev/null && "
-        f"RAY_CLOUD_INSTANCE_ID={head_id} RAY_OVERRIDE_NODE_ID_FOR_TESTING={head_id} RAY_NODE_TYPE_NAME=head "
+        f"RAY_CLOUD_INSTANCE_ID={head_id} RAY_OVERRIDE_NODE_ID_FOR_TESTING={head_id} "
         "RAY_enable_autoscaler_v2=1 RAY_FAKE_CLUSTER=1 AUTOSCALER_UPDATE_INTERVAL_S=1 "
-        f"RAY_OVERRIDE_RESOURCES='{json.dumps(types['head']['resources'])}' "
-        f"ray start --head --node-ip-address={host.address} --autoscaling-config=ray_bootstrap_config.yaml"
+        f"ray start --head --include-dashboard=false --node-ip-address={host.address} "
+        "--autoscaling-config=ray_bootstrap_config.yaml "
+        f"--num-cpus={head['resources'].pop('CPU')} --resources='{json.dumps(head['resources'])}'"
     )
     params = {"folder": "/root", "batch_size": [32, 48, 64], "lr": 0.01}
     space = small_space(INPUTS, 3, "probe_model.py:Probe", params, workers=None, sampler="grid")
