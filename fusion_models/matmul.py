@@ -3,11 +3,14 @@
 The default, MKL, leaves AVX-512 unused on AMD processors. Both work in full float32.
 """
 
+import os
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+# Compiling a kernel takes longer than most products, and the default cache forgets them too soon.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below this many multiplications, oneDNN's cost per call outweighs its speed.
 _SMALLEST_GAIN = 1_000_000
@@ -21,7 +24,11 @@ def _gains(inputs: Tensor, weight: Tensor) -> bool:
 
 
 def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+    if not (weight.is_contiguous() or weight.mT.is_contiguous()):
+        weight = weight.contiguous()  # for a matrix with gaps, oneDNN has only a very slow kernel
+    return torch.ops.mkldnn._linear_pointwise.default(
+        inputs, weight, bias if bias is None else bias.contiguous(), "none", [], ""
+    )
 
 
 def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -8,6 +8,7 @@ from search.terminal import Terminal, shown, shown_point, state_counts, text_tab
 
 if TYPE_CHECKING:
     from search.study.plan import Plan
+    from search.study.winner import Finalist
 
 _HEADLINE_METRICS = {"accuracy": "accuracy", "f1_macro": "macro F1", "auc": "AUC"}
 
@@ -51,6 +52,17 @@ def _score(value: float | None) -> str:
     return "" if value is None else f"{value:.3f}"
 
 
+def show_finalists(finalists: list["Finalist"], objectives: list[str], terminal: Terminal) -> None:
+    terminal.say("\nFinalists, by their mean over seeds", "bold")
+    rows = [
+        [str(trial.number), *(shown(finalist.metrics[name]) for name in objectives), shown_point(trial.point)]
+        for finalist in finalists
+        if (trial := finalist.trial)
+    ]
+    terminal.say(text_table(["trial", *objectives, "settings"], rows))
+    terminal.say("The test split was not scored. Once the space is settled, launch without search.stop_before_test.")
+
+
 def show_outcome(folder: StudyFolder, terminal: Terminal) -> None:
     summary = folder.finished_summary()
     best, majority = summary["best"], summary["majority_baseline"]
@@ -83,10 +95,11 @@ def show_outcome(folder: StudyFolder, terminal: Terminal) -> None:
 
 
 def _show_ablation(ablation: dict[str, Any], terminal: Terminal) -> None:
-    terminal.say(f"\nAblation, test accuracy over {len(ablation['seeds'])} seeds", "bold")
+    terminal.say(f"\nAblation: accuracy over {len(ablation['seeds'])} seeds", "bold")
     rows = [
         [
             row["variant"],
+            _score(ablation["variants"].get(row["variant"], {}).get("validation", {}).get("val_accuracy")),
             " ± ".join(filter(None, map(_score, (row["mean"], row["std"])))),
             "" if row["ci_low"] is None else f"{row['delta']:+.3f} ({row['ci_low']:+.3f} to {row['ci_high']:+.3f})",
             "" if row["p_holm"] is None else shown(round(row["p_holm"], 3) or "<0.001"),
@@ -95,7 +108,7 @@ def _show_ablation(ablation: dict[str, Any], terminal: Terminal) -> None:
         for row in ablation["table"]
         if row["metric"] == "test_accuracy"
     ]
-    terminal.say(text_table(["variant", "mean ± sd", "minus full (95%)", "p (Holm)", "the change"], rows))
+    terminal.say(text_table(["variant", "validation", "test ± sd", "minus full (95%)", "p (Holm)", "the change"], rows))
     for name, reason in ablation["skipped"].items():
         terminal.say(f"  Skipped {name}: {reason}")
 

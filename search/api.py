@@ -132,6 +132,7 @@ def run_space(
         rehearse_study(plan, folder, terminal)
     else:
         launch_study(plan, folder, address, terminal)
-        show_outcome(folder, terminal)
-        show_next_steps(folder, terminal)
+        if folder.summary:
+            show_outcome(folder, terminal)
+            show_next_steps(folder, terminal)
     return folder.path

@@ -126,15 +126,17 @@ def test_disk_need_is_stated_truly_and_refused_if_not_free(posts, tiny, monkeypa
 
 
 @pytest.mark.parametrize("name", ["text", "tokens"])
-def test_streaming_from_disk_equals_holding_in_memory(name, posts, tiny, monkeypatch):
+def test_streaming_from_disk_gives_each_posts_own_rows(name, posts, tiny, monkeypatch):
     (table,) = extract(posts, text_spec(tiny["encoders"]["text"], name))
     fitted, chosen = fit_preprocessing(table, np.arange(4), standardize=True), np.array([4, 0, 3, 1])
-    held = source.FeatureSource(table, fitted, torch.device("cpu"))
+    expected = fitted(table.read(table.item_of_post[chosen]))
     monkeypatch.setattr(source, "RESIDENT_BYTES", 0)
     streamed = source.FeatureSource(table, fitted, torch.device("cpu"))
-    assert held.resident is not None and streamed.resident is None
+    assert streamed.resident is None
     for _ in range(2):  # standardising must not write into the store
-        torch.testing.assert_close(streamed.gather(chosen).rows, held.gather(chosen).rows)
+        feature = streamed.gather(chosen)
+        rows = feature.per_post(feature.rows)
+        torch.testing.assert_close(rows if feature.mask is None else rows[feature.mask], expected)
 
 
 def test_scales_and_vocabulary_come_from_the_training_posts_only(posts, tiny):

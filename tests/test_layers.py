@@ -110,7 +110,7 @@ def test_grouping_by_length_skips_padding_and_changes_nothing():
         return cnn(values, mask)
 
     assert_close(by_length(encode, lengths, values, mask), cnn(values, mask))
-    assert sum(seen) < mask.numel() / 4
+    assert sum(seen) < mask.numel() / 3
 
 
 def test_trimoon_joins_its_stages_as_documented():

@@ -176,3 +176,23 @@ def test_events_are_discovered_where_the_data_names_none(space, tiny):
 
     with safe_open(next(study.path.glob("weights/*")), "np") as weights:
         assert json.loads(weights.metadata()["shapes"])[1] > 1
+
+
+def test_stop_before_test_leaves_the_test_split_untouched_until_asked(space):
+    study = quick_study(space(trials=3, confirm_seeds=1, stop_before_test=True))
+    assert study.summary is None
+    assert not list(study.path.glob("predictions/*test*"))
+    before = choices(study)
+    assert quick_study(space(trials=3, confirm_seeds=1)).summary["winners_scored_on_test"] == 1
+    pd.testing.assert_frame_equal(choices(study), before)
+
+
+def test_the_users_own_files_in_the_out_folder_are_never_touched(space):
+    Path("mine").mkdir()
+    Path("mine/by_hand.csv").write_text("kept")
+    Path("mine/ablation.tex").write_text("my table")
+    with pytest.raises(InputError, match=r"ablation\.tex but no study"):
+        quick_study(space(trials=1), "mine")
+    Path("mine/ablation.tex").unlink()
+    quick_study(space(trials=1), "mine")
+    assert Path("mine/by_hand.csv").read_text() == "kept"

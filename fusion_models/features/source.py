@@ -11,7 +11,7 @@ from fusion_models.features.preprocessing import Preprocessing
 from fusion_models.features.spec import SEQUENCE_FEATURES, SYMBOL_FEATURES
 from fusion_models.features.store import FeatureTable
 
-# A worker copies a table up to this size; a larger one is read from the shared page cache.
+# A CPU worker copies a table up to this size. Larger ones, tokens and regions stay in the shared page cache.
 RESIDENT_BYTES = 256 * 2**20
 
 
@@ -42,7 +42,9 @@ class FeatureSource:
         is_symbols = self.name in SYMBOL_FEATURES
         self.width = len(preprocessing.tensors["vocabulary"]) + 1 if is_symbols else self.shards[0].shape[1]
         size = int(table.length.sum()) * (8 if is_symbols else 4 * self.width)
-        room = RESIDENT_BYTES if device.type == "cpu" else torch.cuda.mem_get_info(device)[0] // 4
+        room = 0 if self.shards[0].dtype is torch.float16 else RESIDENT_BYTES
+        if device.type == "cuda":
+            room = torch.cuda.mem_get_info(device)[0] // 4
         self.resident = self._read(np.arange(len(table.length))) if size <= room else None
         # Where few posts repeat, looking for repeats costs more than it saves.
         self.repeats = len(table.length) < 0.8 * len(table.item_of_post)

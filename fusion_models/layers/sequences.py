@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 # Splitting a batch costs about as much as computing this many padded positions.
 _SPLIT_COST = 300
+# oneDNN compiles a kernel for each shape, so chunks come in few shapes.
+_POSTS_STEP, _POSITIONS_STEP = 8, 4
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
@@ -15,7 +17,8 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def _chunk_sizes(ascending: Tensor) -> list[int]:
-    saved = torch.arange(1, len(ascending) + 1) * (ascending[-1] - ascending)
+    posts = torch.arange(1, len(ascending) + 1)
+    saved = posts * (ascending[-1] - ascending) * (posts % _POSTS_STEP == 0)
     cut = int(saved.argmax()) + 1
     if saved[cut - 1] <= _SPLIT_COST:
         return [len(ascending)]
@@ -31,7 +34,7 @@ def by_length(
     ascending, order = lengths.sort(stable=True)
     sizes = _chunk_sizes(ascending)
     chunks = zip(*(tensor.index_select(0, order).split(sizes) for tensor in (values, mask, *others)), strict=True)
-    longest = [int(chunk[-1]) for chunk in ascending.split(sizes)]
+    longest = [-(-int(chunk[-1]) // _POSITIONS_STEP) * _POSITIONS_STEP for chunk in ascending.split(sizes)]
     encoded = [
         encode(chunk[:, :length], chunk_mask[:, :length], *rest)
         for length, (chunk, chunk_mask, *rest) in zip(longest, chunks, strict=True)

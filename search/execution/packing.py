@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from fusion_models.features.spec import SEQUENCE_FEATURES
 from fusion_models.training.member import Member
@@ -16,6 +17,7 @@ _PER_MEMBER = frozenset(
 _STACK_OVERHEAD = 200_000
 
 
+@lru_cache(maxsize=4096)
 def shape_key(recipe: Recipe) -> str:
     shared = {name: value for name, value in recipe.params.items() if name not in _PER_MEMBER}
     return repr((recipe.architecture.name, shared, [spec.key for spec in recipe.specs.values()]))

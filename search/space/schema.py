@@ -54,6 +54,7 @@ class Search(Block):
     confirm_seeds: int = Field(3, ge=0, le=100)
     finalists: int = Field(3, ge=1, le=100)
     average_seeds: bool = False
+    stop_before_test: bool = False
     round_size: int | None = Field(None, ge=1, le=4096)
     workers: int | None = Field(None, ge=0, le=1024)
     device: Annotated[Literal["auto", "cpu", "cuda"], Keyword] = "auto"

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ def write_ablation(context: Context, ablated: Ablated) -> dict[str, Any]:
     domains = f", target domains only (pretraining on {', '.join(plan.source_domains)})" * bool(plan.source_domains)
     caption = (
         f"{folder.manifest['model']} on {plan.corpus.name}; {plan.corpus.split_description}{domains}; "
-        f"{len(posts):,} test posts; {len(ablated.seeds)} seeds."
+        f"{len(posts):,} test posts; {len(ablated.seeds)} seed{'s' * (len(ablated.seeds) > 1)}."
     )
     table = compare(labels, groups, probs, majority_label(context))
     write_tables(table, folder.path / "ablation", caption)
@@ -105,6 +106,7 @@ def write_ablation(context: Context, ablated: Ablated) -> dict[str, Any]:
                 "params": ablated.recipes[name].params,
                 "reads": ablated.recipes[name].config.reads(),
                 "fits": [fit.fit for fit in seeds],
+                "validation": {metric: fmean(fit.metrics[metric] for fit in seeds) for metric in seeds[0].metrics},
             }
             for name, seeds in fits.items()
         },

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
+# Written when a study ends. Any other file in its folder may be the user's own.
+FINAL_FILES = (
+    *("summary.json", "report.html", "pareto.csv", "by_event.csv", "by_domain.csv"),
+    *(f"{table}.{form}" for table in ("ablation", "effects") for form in ("csv", "md", "tex")),
+)
+RESULT_FILES = (*FINAL_FILES, "study.json", "best.yaml", "trials.csv", "data.json", "dropped.csv")
 _FUSED_POSTS = 2000
 
 

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fusion_models.errors import InputError
-from search.study.folder import FORMAT_VERSION, StudyFolder, write_json
+from search.study.folder import FORMAT_VERSION, RESULT_FILES, StudyFolder, write_json
 from search.study.plan import Plan
 
 _LIBRARIES = ("fusion-search", "torch", "transformers", "timm", "ray", "optuna", "mlflow")
@@ -28,11 +28,7 @@ def _has_records(folder: StudyFolder) -> bool:
 
 def check_same_study(folder: StudyFolder, plan: Plan) -> None:
     if not folder.manifest_file.exists():
-        taken = [
-            name
-            for name in ("ledger.jsonl", "summary.json", "best.yaml", "trials.csv")
-            if (folder.path / name).exists()
-        ]
+        taken = [name for name in (folder.ledger_file.name, *RESULT_FILES) if (folder.path / name).exists()]
         if taken:
             raise InputError(f"{folder.path} holds {taken[0]} but no study.json. Choose another folder with --out.")
         return

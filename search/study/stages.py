@@ -5,27 +5,23 @@ from typing import Any
 from fusion_models.files import replacing, write_text
 from fusion_models.spreadsheet import write_csv
 from search.exporting.places import retire_outdated_model
+from search.announcements import show_finalists
 from search.space.variants import FULL
 from search.study.ablation import train_variants, write_ablation, write_breakdowns
 from search.study.best_space import fixed_space, space_text
 from search.study.context import Context
 from search.study.fits import test_posts
-from search.study.folder import StudyFolder, write_json
+from search.study.folder import FINAL_FILES, StudyFolder, write_json
 from search.study.ledger import SCORES, SEARCH
 from search.study.ranking import pareto_front
 from search.study.searching import Searcher
 from search.study.winner import WINNER, Finalist, confirm, describe_winner, majority_baseline
 
-_RESULTS = ("summary.json", "report.html", "ablation.*", "effects.*", "by_*.csv", "pareto.csv")
-_TABLE_SUFFIXES = (".json", ".html", ".csv", ".md", ".tex")
-
 
 def clear_results(folder: StudyFolder) -> None:
     """They are derived from the ledger, and would be out of date while it grows."""
-    for pattern in _RESULTS:
-        for path in folder.path.glob(pattern):
-            if path.suffix in _TABLE_SUFFIXES:
-                path.unlink()
+    for name in FINAL_FILES:
+        (folder.path / name).unlink(missing_ok=True)
 
 
 def write_trials(folder: StudyFolder) -> None:
@@ -46,6 +42,9 @@ def run_stages(context: Context) -> None:
     if plan.space.searches:
         searcher = Searcher(context, plan.full, search, SEARCH, plan.trial_count, not search.confirm_seeds)
         finalists = confirm(context, searcher.run("Searching"))
+        if search.stop_before_test:
+            show_finalists(finalists, search.objective, context.terminal)
+            return
 
     ablation, variant_fits = None, {}
     if plan.space.ablation:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from search.study.folder import StudyFolder
+from search.study.folder import RESULT_FILES, StudyFolder
 from search.study.ledger import FITS, SCORES, SEARCH, Entry
 from search.tracking.client import connect
 
 _STATUS = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
-_RESULT_SUFFIXES = (".json", ".csv", ".yaml", ".md", ".tex", ".html")
 _BEST_METRICS = ("val_loss", "val_accuracy", "val_f1_macro", "val_auc")
 # The tags that tie a run to its study and to its line in the ledger.
 _STUDY, _RECORD = "study_id", "record"
@@ -155,6 +154,6 @@ class Mirror:
         metrics = list(summary["best"]["metrics"].items()) if summary else []
         self._log(self.parent, time.time(), [(name, value, 0) for name, value in metrics], fixed)
         self.client.set_tag(self.parent, "search", json.dumps(space["search"]))
-        results = [path for path in sorted(self.folder.path.iterdir()) if path.suffix in _RESULT_SUFFIXES]
+        results = [self.folder.path / name for name in RESULT_FILES]
         self._log_files(self.parent, [path for path in results if path.is_file()])
         self.client.set_terminated(self.parent, "FINISHED" if summary else "KILLED")
