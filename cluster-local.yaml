@@ -28,7 +28,7 @@ setup_commands:
     cat > ~/fusion-search/environment.sh <<'END'
     export PATH=~/fusion-search/.venv/bin:$PATH
     export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9 MLFLOW_DISABLE_TELEMETRY=true
-    if [ -e /tmp/ray/ray_current_cluster ]; then
+    if pgrep -x -u $USER gcs_server >/dev/null; then  # on a running head
       export RAY_ADDRESS=auto MLFLOW_TRACKING_URI=${MLFLOW_TRACKING_URI:-http://127.0.0.1:5000}
     fi
     END
@@ -52,4 +52,5 @@ head_start_ray_commands:
 
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379 --node-ip-address=$(echo $SSH_CONNECTION | cut -d' ' -f3)
+  # A worker ends a minute after its head does, except for the log monitor.
+  - ray start --address=$RAY_HEAD_IP:6379 --include-log-monitor=false --node-ip-address=$(echo $SSH_CONNECTION | cut -d' ' -f3)
