@@ -1,0 +1,45 @@
+"""The manual's examples and links. The own-model and Python examples run in their own tests."""
+
+import re
+import shlex
+
+import pytest
+from ruamel.yaml import YAML
+from support import PROJECT, quick_study
+from typer.main import get_command
+
+from search.cli import app
+from search.space.document import bundled_spaces
+from search.space.schema import Ablation, Search
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+SPACES_PAGE = (PROJECT / "docs" / "spaces.md").read_text(encoding="utf-8")
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@every_page
+def test_commands_and_their_options_exist(page):
+    commands = get_command(app).commands
+    for name, rest in re.findall(r"python -m search\.(\w+)([^`\n|#']*)", page.read_text(encoding="utf-8")):
+        known = {option for parameter in commands[name].params for option in parameter.opts} | {"--help"}
+        assert set(re.findall(r"--[\w-]+", rest)) <= known, rest
+        if name == "launch" and re.fullmatch(r"(spaces/)?[a-z_0-9]+(\.yaml)?", space := shlex.split(rest or "-")[0]):
+            assert space.removeprefix("spaces/").removesuffix(".yaml") in bundled_spaces() or "/" not in space
+
+
+def test_the_space_reference_is_complete_and_its_example_runs(tiny, workspace):
+    assert [key for key in (*Search.model_fields, *Ablation.model_fields, *bundled_spaces()) if f"`{key}`" not in SPACES_PAGE] == []
+    example = YAML(typ="safe").load(re.search(r"```yaml\n(.*?)```", SPACES_PAGE, re.DOTALL)[1])
+    study = quick_study(example | tiny, **{"params.epochs": 2})
+    assert len(study.trials) == 24
+    assert list(study.summary["ablation"]["variants"]) == ["full", "Textual", "EANN", "no_event_classifier"]
