@@ -15,7 +15,7 @@ import pandas as pd
 
 from benchmarks.measure import Cost, measure
 from benchmarks.side_by_side import launch, warm_plan
-from search.study.folder import StudyFolder
+from search.records.folder import StudyFolder
 
 _WORDS = [f"w{number}" for number in range(5000)]
 

@@ -15,10 +15,10 @@ from benchmarks.measure import Cost, measure
 from fusion_models.features.spec import SEQUENCE_FEATURES
 from fusion_models.training.feed import Feed, Pantry
 from fusion_models.training.recipe import Run
+from search.records.folder import StudyFolder
+from search.records.ledger import FITS, SEARCH
 from search.space.document import read_document
 from search.study.features import StudyFeatures
-from search.study.folder import StudyFolder
-from search.study.ledger import FITS, SEARCH
 from search.study.plan import Plan, make_plan
 from search.study.sampling import distribution
 from search.terminal import Terminal
@@ -101,7 +101,9 @@ def same_trials(space: dict[str, Any], folder: Path) -> Row:
 
 def _race(space: dict[str, Any], seed: int, folder: Path) -> tuple[float, float, float]:
     """Our seconds to the stock search's best score (infinite if it ends first); its seconds to end and to best."""
-    theirs, outcome = _stock(warm_plan(space), folder, trials=space["search"]["trials"], seed=seed, asha=True)
+    plan = warm_plan(space)
+    first = [plan.full.variant.params.paper_point()]  # as ours does
+    theirs, outcome = _stock(plan, folder, trials=plan.trial_count, seed=seed, asha=True, points=first)
     study = StudyFolder(folder / "study")
 
     def reached() -> float:
@@ -116,8 +118,8 @@ def _race(space: dict[str, Any], seed: int, folder: Path) -> tuple[float, float,
 
 def time_to_best(space: dict[str, Any], folder: Path, seeds: int = 5) -> Row:
     ours, whole, to_best = zip(*(_race(space, seed, folder / f"seed{seed}") for seed in range(seeds)), strict=True)
-    ratios = [theirs / own for own, theirs in zip(ours, whole, strict=True)]
+    ratios = [theirs / own for own, theirs in zip(ours, to_best, strict=True)]
     by_seed = ", ".join(f"{ratio:.1f}×" if ratio else "not reached" for ratio in ratios)
-    against_best = median(theirs / own for own, theirs in zip(ours, to_best, strict=True))
-    remark = f"by seed: {by_seed}; against the moment that stock found its best: {against_best:.1f}×"
-    return f"{median(ours):.1f} s", f"{median(whole):.1f} s", f"{median(ratios):.1f}×", remark
+    against_whole = median(theirs / own for own, theirs in zip(ours, whole, strict=True))
+    remark = f"by seed: {by_seed}; against the whole stock search ({median(whole):.0f} s): {against_whole:.1f}×"
+    return f"{median(ours):.1f} s", f"{median(to_best):.1f} s", f"{median(ratios):.1f}×", remark

@@ -123,7 +123,7 @@ def main(work_file: str) -> None:
         ).fit()
         if results.num_errors:
             raise results.errors[0]
-        ends = [result.metrics or {} for result in results]
+        ends = [results[trial].metrics or {} for trial in range(len(results))]
     best = max(ends, key=lambda end: (end["best_f1"], -end["timestamp"]))
     outcome = {
         "best": best["best_f1"],

@@ -3,12 +3,11 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from search.study.folder import StudyFolder
+from search.records.folder import StudyFolder
 from search.terminal import Terminal, shown, shown_point, state_counts, text_table
 
 if TYPE_CHECKING:
     from search.study.plan import Plan
-    from search.study.winner import Finalist
 
 _HEADLINE_METRICS = {"accuracy": "accuracy", "f1_macro": "macro F1", "auc": "AUC"}
 
@@ -50,17 +49,6 @@ def show_plan(plan: "Plan", terminal: Terminal) -> None:
 
 def _score(value: float | None) -> str:
     return "" if value is None else f"{value:.3f}"
-
-
-def show_finalists(finalists: list["Finalist"], objectives: list[str], terminal: Terminal) -> None:
-    terminal.say("\nFinalists, by their mean over seeds", "bold")
-    rows = [
-        [str(trial.number), *(shown(finalist.metrics[name]) for name in objectives), shown_point(trial.point)]
-        for finalist in finalists
-        if (trial := finalist.trial)
-    ]
-    terminal.say(text_table(["trial", *objectives, "settings"], rows))
-    terminal.say("The test split was not scored. Once the space is settled, launch without search.stop_before_test.")
 
 
 def show_outcome(folder: StudyFolder, terminal: Terminal) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from search.announcements import show_next_steps, show_outcome, show_plan
+from search.records.folder import StudyFolder
 from search.space.document import read_document
-from search.study.folder import StudyFolder
 from search.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def run_space(
     document = read_document(space, data, assignments)
     folder, terminal = StudyFolder(out or Path("runs") / document.name), Terminal(quiet)
 
-    from search.study.launching import launch_study, rehearse_study
+    from search.launching import launch_study, rehearse_study
     from search.study.plan import make_plan
 
     plan = make_plan(document)

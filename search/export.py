@@ -20,7 +20,7 @@ def export(
 ) -> None:
     """Write a study's winner as best.yaml and model/, an MLflow model."""
     from search.exporting.writing import export_study
-    from search.study.folder import StudyFolder
+    from search.records.folder import StudyFolder
     from search.terminal import Terminal
 
     export_study(StudyFolder.open(study), Terminal(), to, top, trial, pareto, configs_only, register, data)

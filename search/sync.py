@@ -21,7 +21,7 @@ def sync(
     from filelock import FileLock
 
     from fusion_models.errors import InputError
-    from search.study.folder import StudyFolder
+    from search.records.folder import StudyFolder
     from search.tracking.client import tracking_uri, without_credentials
     from search.tracking.mirror import Mirror
 

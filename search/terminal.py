@@ -11,7 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from search.study.ledger import Entry
+from search.records.ledger import Entry
 
 _LOG_EVERY_SECONDS = 15
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import psutil
 from support import PROJECT, mlflow_runs
 
-from search.study.folder import StudyFolder
+from search.records.folder import StudyFolder
 
 PROBE = f"{PROJECT / 'tests' / 'probe_model.py'}:Probe"
 # Forked from a server that has done the slow imports, a launch starts in moments.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["search.study.launching", "fusion_models.features.text", "fusion_models.features.image", "pytest"]
+    ["search.launching", "fusion_models.features.text", "fusion_models.features.image", "pytest"]
 )
 
 

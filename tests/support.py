@@ -78,9 +78,9 @@ def quick_study(space, out="study", **overrides):
     from search.api import launch
 
     with (
-        mock.patch("search.study.launching.following", lambda *arguments: nullcontext()),
-        mock.patch("search.study.launching.start_workers", _in_process),
-        mock.patch("search.study.launching.write_report"),
+        mock.patch("search.launching.following", lambda *arguments: nullcontext()),
+        mock.patch("search.launching.start_workers", _in_process),
+        mock.patch("search.launching.write_report"),
     ):
         return launch(space, out=out, overrides=overrides, quiet=True)
 

@@ -2,8 +2,10 @@ import pandas as pd
 import pytest
 from support import quick_study
 
-from search.study.folder import StudyFolder
-from search.study.ledger import FITS, TUNING_PREFIX
+from fusion_models.training.pack import Pack
+from search.command import StudyFailure
+from search.records.folder import StudyFolder
+from search.records.ledger import FITS, TUNING_PREFIX
 
 
 @pytest.fixture
@@ -87,3 +89,44 @@ def test_a_variant_that_diverges_is_listed_and_the_rest_are_compared(space):
     study = quick_study(space | {"ablation": {"variants": {"wild": {"lr": 1e30}, "calm": {"lr": 0.01}}, "seeds": 2}})
     assert "diverged" in study.summary["ablation"]["skipped"]["wild"]
     assert set(study.ablation["variant"]) == {"full", "calm", "majority baseline"}
+
+
+def test_settings_for_the_workers_do_not_turn_an_ablation_into_a_search(space):
+    space = space | {"ablation": {"switches": ["use_image"], "seeds": 2}}
+    before = quick_study(space).summary
+    assert quick_study(space, **{"search.device": "cpu"}).summary == before
+
+
+def test_other_models_keep_their_own_defaults_beside_a_best_yaml(space):
+    quick_study(space | {"search": {"confirm_seeds": 0}}, "first")
+    variants = {"text": {"model": "textual"}, "att": {"model": "att_mfnn"}}
+    block = quick_study({"base": "first/best.yaml", "ablation": {"variants": variants, "seeds": 1}}).summary["ablation"]
+    assert block["skipped"] == {}
+    assert {"dropout": 0.5, "batch_size": 32, "feature_dim": 8, "epochs": 2}.items() <= block["variants"]["att"][
+        "params"
+    ].items()
+
+
+def test_add_one_turns_on_what_a_switch_needs(space):
+    block = quick_study(space | {"model": "att_mfnn", "ablation": {"design": "add_one", "seeds": 1}}).summary[
+        "ablation"
+    ]
+    assert block["skipped"] == {}
+    assert block["variants"]["only_attention_fusion"]["params"]["attention_fusion"]
+
+
+def test_running_out_of_memory_midway_changes_no_result_and_is_not_final(space, monkeypatch):
+    space = space | {"ablation": {"switches": ["use_image"], "seeds": 2}}
+    expected = quick_study(space, "undisturbed").ablation["mean"].tolist()
+    run_epoch, room = Pack._run_epoch, {"members": 0}
+
+    def cramped(pack, seeds, learners):
+        if learners[0].members[0].epoch and len(learners[0].members) > room["members"]:
+            raise MemoryError
+        run_epoch(pack, seeds, learners)
+
+    monkeypatch.setattr(Pack, "_run_epoch", cramped)
+    with pytest.raises(StudyFailure, match="out of memory"):
+        quick_study(space)
+    room["members"] = 1
+    assert quick_study(space).ablation["mean"].tolist() == pytest.approx(expected, abs=1e-4, nan_ok=True)

@@ -38,7 +38,11 @@ def test_commands_and_their_options_exist(page):
 
 
 def test_the_space_reference_is_complete_and_its_example_runs(tiny, workspace):
-    assert [key for key in (*Search.model_fields, *Ablation.model_fields, *bundled_spaces()) if f"`{key}`" not in SPACES_PAGE] == []
+    assert [
+        key
+        for key in (*Search.model_fields, *Ablation.model_fields, *bundled_spaces())
+        if f"`{key}`" not in SPACES_PAGE
+    ] == []
     example = YAML(typ="safe").load(re.search(r"```yaml\n(.*?)```", SPACES_PAGE, re.DOTALL)[1])
     study = quick_study(example | tiny, **{"params.epochs": 2})
     assert len(study.trials) == 24

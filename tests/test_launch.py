@@ -4,6 +4,7 @@ import ast
 import json
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pandas as pd
@@ -75,13 +76,23 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_fusion_models_imports_nothing_from_the_search_side():
-    imported = set()
-    for path in (PROJECT / "fusion_models").rglob("*.py"):
+def imports(package):
+    graph = {}
+    for path in (PROJECT / package).rglob("*.py"):
+        imported = graph[".".join(path.relative_to(PROJECT).with_suffix("").parts)] = set()
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             imported.update([node.module] if isinstance(node, ast.ImportFrom) else [])
             imported.update([alias.name for alias in node.names] if isinstance(node, ast.Import) else [])
-    packages = {name.partition(".")[0] for name in imported}
+    return graph
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = imports("fusion_models") | imports("search")
+    assert set(TopologicalSorter(graph).static_order()) >= {"search.cli", "fusion_models.batch"}
+
+
+def test_fusion_models_imports_nothing_from_the_search_side():
+    packages = {name.partition(".")[0] for names in imports("fusion_models").values() for name in names}
     assert "torch" in packages
     assert not packages & {"search", "ray", "optuna", "mlflow"}
 

@@ -16,8 +16,8 @@ from sklearn.metrics import confusion_matrix
 from support import _in_process, command, quick_study
 
 from search.api import launch
+from search.records.folder import StudyFolder, write_json
 from search.report.page import sections_of, write_report
-from search.study.folder import StudyFolder, write_json
 
 SCRIPT = "<script>alert(1)</script>"
 NAMES = [f"{SCRIPT}<b>x</b>", "=cmd 100% %{x} a_b 只看图像"]
@@ -230,8 +230,8 @@ def test_edge_cases(tiny, workspace, case):
 
 
 def test_a_launch_writes_the_report_and_survives_one_that_fails(tiny, workspace, capsys, monkeypatch):
-    monkeypatch.setattr("search.study.launching.following", lambda *arguments: nullcontext())
-    monkeypatch.setattr("search.study.launching.start_workers", _in_process)
+    monkeypatch.setattr("search.launching.following", lambda *arguments: nullcontext())
+    monkeypatch.setattr("search.launching.start_workers", _in_process)
     space = tiny | {"model": "bpmf", "params": {"epochs": 1}, "search": {"confirm_seeds": 0}}
     assert "Winner: trial 0" in words_of(launch(space, out="study").path / "report.html")
     monkeypatch.setattr("search.report.page.sections_of", mock.Mock(side_effect=ValueError("no figure")))

@@ -10,8 +10,8 @@ import pytest
 from support import quick_study
 
 from fusion_models.errors import InputError
-from search.study.folder import StudyFolder
-from search.study.ledger import FITS
+from search.records.folder import StudyFolder
+from search.records.ledger import FITS
 
 pytestmark = pytest.mark.usefixtures("workspace")
 RANGES = {

@@ -3,8 +3,8 @@ import json
 import pytest
 from support import command, quick_study
 
-from search.status import progress_lines, study_status
-from search.study.folder import StudyFolder
+from search.progress import progress_lines, study_status
+from search.records.folder import StudyFolder
 
 
 @pytest.fixture

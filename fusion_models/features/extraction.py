@@ -1,6 +1,7 @@
 """Fills the store with whatever a set of posts still lacks."""
 
 import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from fusion_models.errors import InputError
 from fusion_models.features.extractor import Extractor
@@ -49,6 +51,14 @@ def extractor_for(specs: Sequence[FeatureSpec]) -> Extractor:
     from fusion_models.features.lexical import EmotionExtractor, WordExtractor
 
     return WordExtractor(specs) if kind == "words" else EmotionExtractor(specs)
+
+
+def release_encoders() -> None:
+    """Gives their memory to training."""
+    for module, loader in (("text", "text_model"), ("image", "image_model")):
+        if loaded := sys.modules.get(f"{__package__}.{module}"):
+            getattr(loaded, loader).cache_clear()
+    torch.cuda.empty_cache()
 
 
 def passes(specs: Iterable[FeatureSpec]) -> list[list[FeatureSpec]]:

@@ -24,7 +24,7 @@ _TAGS = 5
 
 
 @lru_cache(maxsize=1)
-def _image_model(source: Pinned) -> Any:
+def image_model(source: Pinned) -> Any:
     with loading(source.name):
         name = f"local-dir:{source.name}" if source.is_local else f"hf-hub:{source}"
         model: Any = timm.create_model(name, pretrained=True)
@@ -34,7 +34,7 @@ def _image_model(source: Pinned) -> Any:
 class ImageExtractor:
     def __init__(self, specs: Sequence[FeatureSpec]) -> None:
         self.specs = specs
-        self.model = _image_model(specs[0].sources[0])
+        self.model = image_model(specs[0].sources[0])
         if not self.model.num_classes and any(spec.name == "tags" for spec in specs):
             raise InputError(f"{specs[0].sources[0].name} has no classes to use as tags; set use_tags: false.")
 

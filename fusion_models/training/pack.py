@@ -22,7 +22,8 @@ from fusion_models.training.trained import Trained, to_arrays
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    signs = "can't allocate memory", "out of memory", "ALLOC_FAILED"  # the CPU, CUDA, and cuBLAS or cuDNN
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
 @contextmanager

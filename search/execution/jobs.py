@@ -13,7 +13,7 @@ from fusion_models.training.member import Member
 from fusion_models.training.pack import Pack
 from fusion_models.training.recipe import Run
 from fusion_models.training.trained import Trained, predict
-from search.study.folder import fused_stride
+from search.records.folder import fused_stride
 
 
 class Desk(Protocol):

@@ -16,11 +16,14 @@ from search.space.schema import Search
 GPU_WORKERS_RESOURCE = "gpu_workers"
 
 
+def check_device(search: Search, address: str | None) -> None:
+    if search.device == "cuda" and address is None and not torch.cuda.is_available():
+        raise InputError("search.device is cuda, but torch finds no GPU here. Use auto or cpu.")
+
+
 @contextmanager
 def start_workers(search: Search, address: str | None) -> Iterator[Workers]:
     has_gpu = address is None and search.device != "cpu" and torch.cuda.is_available()
-    if search.device == "cuda" and address is None and not has_gpu:
-        raise InputError("search.device is cuda, but torch finds no GPU here. Use auto or cpu.")
     if search.workers == 0 and address is None:
         yield InProcess(torch.device("cuda" if has_gpu else "cpu"))
         return

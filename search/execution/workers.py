@@ -1,5 +1,6 @@
 """What a study asks of its workers, and the simplest kind: this process."""
 
+import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -104,7 +105,8 @@ class InProcess:
 
     def next_result(self, on_epochs: Callable[[int], None]) -> tuple[Any, Any]:
         job, self._on_epochs = self.queue.popleft(), on_epochs
-        return job, attempt(job, self)
+        # A copy, as on a real worker: a job that is tried again must not start half trained.
+        return job, attempt(pickle.loads(pickle.dumps(job)), self)
 
     def pantry(self, run: Run) -> Pantry:
         return self._pantry

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fusion_models.errors import InputError
-from search.study.folder import StudyFolder
-from search.study.ledger import FITS, SEARCH, Entry, fit_key
-from search.study.ranking import pareto_front, rank_key, ranked
+from search.records.folder import StudyFolder
+from search.records.ledger import FITS, SEARCH, Entry, fit_key
+from search.records.ranking import pareto_front, rank_key, ranked
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from fusion_models.features.spec import FEATURE_VERSION
 from fusion_models.metrics import THRESHOLD
 from search.exporting.carrying import carry
 from search.exporting.choice import Choice, weights_of
-from search.study.folder import StudyFolder, write_json
+from search.records.folder import StudyFolder, write_json
 from search.tracking.client import import_mlflow_quietly
 
 _LOADER = Path(__file__).with_name("fusion_search_pyfunc.py")

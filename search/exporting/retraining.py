@@ -10,13 +10,13 @@ from search.execution.scheduler import Scheduler
 from search.execution.starting import start_workers
 from search.exporting.choice import Choice
 from search.exporting.model_folder import write_source
+from search.launching import locked
+from search.records.best_space import fixed_space
+from search.records.folder import StudyFolder
 from search.space.document import Document, Origin
-from search.study.best_space import fixed_space
 from search.study.context import Context
 from search.study.features import StudyFeatures
 from search.study.fits import train_fits
-from search.study.folder import StudyFolder
-from search.study.launching import locked
 from search.study.plan import Plan, make_plan
 from search.terminal import Terminal
 

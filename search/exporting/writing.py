@@ -10,10 +10,10 @@ from fusion_models.exported import DETECTOR
 from fusion_models.files import write_text
 from search.exporting.choice import Choice, chosen_trials, of_trial, winner
 from search.exporting.model_folder import write_model
-from search.exporting.places import OTHER_EXPORTS, require_free_for_config, require_free_for_model
 from search.exporting.registry import register
-from search.study.best_space import fixed_space, space_text
-from search.study.folder import StudyFolder
+from search.records.best_space import fixed_space, space_text
+from search.records.export_places import OTHER_EXPORTS, require_free_for_config, require_free_for_model
+from search.records.folder import StudyFolder
 from search.terminal import Terminal
 
 

@@ -14,7 +14,7 @@ def report(
     to: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write [default: DIR/report.html].")] = None,
 ) -> None:
     """Write a study's report.html again. Works while the study runs."""
-    from search.study.folder import StudyFolder
+    from search.records.folder import StudyFolder
 
     folder = StudyFolder.open(study)
     if to and (to.is_dir() or to.suffix.lower() not in (".html", ".htm")):

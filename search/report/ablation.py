@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from search.records.folder import StudyFolder
 from search.report.parts import (
     GREEN,
     GREY,
@@ -24,7 +25,6 @@ from search.report.parts import (
     spread,
 )
 from search.statistics import BASELINE, REFERENCE
-from search.study.folder import StudyFolder
 
 _JUDGED = ("accuracy", "f1_macro")
 _VERDICTS = {"helps": (GREEN, "triangle-right"), "hurts": (RED, "triangle-left"), "cannot tell": (GREY, "circle")}

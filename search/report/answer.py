@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from search.progress import progress_lines
 from search.report.parts import METRIC_NAMES, MISSING, Section, Table, counted, number, signed, spread
-from search.status import progress_lines
 from search.terminal import shown, shown_point
 
 _HEADLINE = ("accuracy", "f1_macro", "auc")

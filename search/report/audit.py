@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from search.records.folder import StudyFolder
 from search.report.parts import Section, Table
-from search.study.folder import StudyFolder
 
 _MOST_ROWS = 100
 

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fusion_models.metrics import THRESHOLD
+from search.records.folder import StudyFolder, fused_stride
+from search.records.ledger import FITS, SEARCH, Entry
 from search.report.parts import (
     BLUE,
     INK,
@@ -22,8 +24,6 @@ from search.report.parts import (
     spread,
 )
 from search.statistics import breakdown
-from search.study.folder import StudyFolder, fused_stride
-from search.study.ledger import FITS, SEARCH, Entry
 
 _CLASSES = ("real", "fake")
 _MOST_EMBEDDED, _FEWEST_EMBEDDED = 300, 10

@@ -13,9 +13,9 @@ from fusion_models.data.images import BrokenImage, open_image
 from fusion_models.features.spec import IMAGE_FEATURES
 from fusion_models.files import replacing
 from fusion_models.metrics import THRESHOLD
+from search.records.folder import StudyFolder
 from search.report.parts import Post, Section, counted
 from search.statistics import REFERENCE
-from search.study.folder import StudyFolder
 
 _MOST_POSTS, _MOST_CHARACTERS, _THUMBNAIL_PIXELS = 6, 400, 240
 

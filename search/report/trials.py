@@ -11,6 +11,10 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 
 from fusion_models.metrics import lower_is_better
+from search.progress import progress_lines
+from search.records.folder import StudyFolder
+from search.records.ledger import Entry
+from search.records.ranking import pareto_front, ranked
 from search.report.parts import (
     BLUE,
     GREY,
@@ -31,10 +35,6 @@ from search.report.parts import (
     thinned,
 )
 from search.report.scales import Scale
-from search.status import progress_lines
-from search.study.folder import StudyFolder
-from search.study.ledger import Entry
-from search.study.ranking import pareto_front, ranked
 from search.terminal import shown, shown_point
 
 _FEWEST_FOR_IMPORTANCE = 10

@@ -37,9 +37,12 @@ class Document:
 
     def locate(self, key: Key, path: str) -> Path:
         """A relative path starts at the file that names it or, if nothing is there, at the working folder."""
-        given = Path(path.replace("\\", "/")).expanduser()
-        beside = self.origin(key).folder / given
-        return (beside if beside.exists() else given).resolve()
+        try:
+            given = Path(path.replace("\\", "/")).expanduser()
+            beside = self.origin(key).folder / given
+            return (beside if beside.exists() else given).resolve()
+        except (OSError, ValueError, RuntimeError) as error:
+            raise self.error(key, f"{path!r:.80} is not a usable path. Correct it.") from error
 
     def override(self, label: str, key: Key, values: dict[str, Any]) -> None:
         self.values = values

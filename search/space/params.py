@@ -48,7 +48,9 @@ class ParamSpace:
 
     def with_defaults(self, **defaults: Any) -> "ParamSpace":
         known = self.architecture.config_class.model_fields
-        return replace(self, defaults={name: value for name, value in defaults.items() if name in known})
+        return replace(
+            self, defaults=self.defaults | {name: value for name, value in defaults.items() if name in known}
+        )
 
     @cached_property
     def searched(self) -> dict[str, Choice | Range]:

@@ -13,6 +13,7 @@ from search.space.document import Document
 OBJECTIVES = (*(f"val_{metric}" for metric in METRICS), "val_accuracy_by_group", "parameters", "epochs_run")
 DEFAULT_TRIALS = 48
 MAX_TRIALS = 100_000
+_ASK_FOR_A_SEARCH = {"trials", "minutes", "confirm_seeds", "finalists", "stop_before_test"}
 
 
 def _keyword(value: Any) -> Any:
@@ -106,7 +107,11 @@ class Space(Block):
 
     @property
     def searches(self) -> bool:
-        return self.ablation is None or "search" in self.model_fields_set
+        """With an ablation, a `search` block may be there only to set the seed, workers or tuning's sampler."""
+        if self.ablation is None or self.search.model_fields_set & _ASK_FOR_A_SEARCH:
+            return True
+        has_choices = any(isinstance(value, list | tuple | dict) for value in self.params.values())
+        return "search" in self.model_fields_set and has_choices and not self.ablation.tune
 
 
 def explain(error: ErrorDetails, known: Any = ()) -> str:
@@ -142,6 +147,8 @@ def parse_space(document: Document) -> Space:
         if name not in OBJECTIVES:
             why = "the test split never guides a search" if name.startswith("test") else "unknown objective"
             raise document.error(("search", "objective"), f"'{name}': {why}. {nearest_name(name, OBJECTIVES)}")
+    if space.search.sampler == "cmaes" and len(space.search.objective) > 1:
+        raise document.error(("search", "sampler"), "cmaes takes one objective. For several, use nsga2 or tpe.")
     if space.data.path == "demo":
         return space
     paths = {"path": space.data.path} | ({"images": space.data.images} if space.data.images else {})

@@ -4,17 +4,18 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from fusion_models.config import ModelConfig, TextSettings
+from fusion_models.config import EmotionSettings, ModelConfig, TextSettings
 from fusion_models.errors import InputError, nearest_name
 from fusion_models.features.encoders import FILE_ROLES
 from fusion_models.models.registry import Architecture, find_architecture
-from search.space.axes import parse_axis
+from search.space.axes import Axis, Choice, parse_axis
 from search.space.document import Document, Key
 from search.space.params import Impossible, ParamSpace
 from search.space.schema import Ablation, EncoderNames, Space, parse_block
 
 FULL = "full"
 MAX_VARIANTS = 256
+_NOT_STAGES = {*TextSettings.model_fields, *EmotionSettings.model_fields, "pretrain"} - {"use_emotion"}
 _RESERVED = (FULL, "winner", "majority baseline")
 
 
@@ -26,6 +27,10 @@ class Variant:
     encoders: dict[str, tuple[str, Key]]  # role -> name, and where it was typed
     changes: dict[str, Any] = field(default_factory=dict)
     cell: dict[str, bool] | None = None  # its place in a factorial design
+
+    def __post_init__(self) -> None:
+        has_classifier = "emotion_classifier" in self.encoders
+        object.__setattr__(self, "params", self.params.with_defaults(emotion_category=has_classifier))
 
     def why_impossible(self) -> str | None:
         try:
@@ -72,6 +77,16 @@ def full_variant(space: Space, document: Document) -> Variant:
     return variant
 
 
+def _inherited(params: ParamSpace, kind: type[ModelConfig]) -> dict[str, Axis]:
+    """What another model takes over. A best.yaml spells out its own model's defaults; those stay behind."""
+    return {
+        name: axis
+        for name, axis in params.axes.items()
+        if {name, *axis.when} <= set(kind.model_fields)
+        and (name in ("epochs", "patience") or axis.domain != Choice((params.default(name),)))
+    }
+
+
 def _changed(
     full: Variant, name: str, changes: dict[str, Any], document: Document, cell: dict[str, bool] | None = None
 ) -> Variant:
@@ -84,9 +99,7 @@ def _changed(
     if isinstance(settings.get("params"), dict):
         settings |= settings.pop("params")
     kind = architecture.config_class
-    axes = {
-        setting: axis for setting, axis in full.params.axes.items() if {setting, *axis.when} <= set(kind.model_fields)
-    }
+    axes = dict(full.params.axes) if architecture == full.params.architecture else _inherited(full.params, kind)
     for setting, typed in settings.items():
         axes[setting] = parse_axis(kind, str(setting), typed, document, (*key, str(setting)))
     params = _checked(ParamSpace(architecture, axes), document, key)
@@ -98,16 +111,22 @@ def _switches(ablation: Ablation, kind: type[ModelConfig], document: Document) -
         if switch not in kind.switches():
             cure = nearest_name(switch, kind.switches())
             raise document.error(("ablation", "switches"), f"the model has no switch '{switch}'. {cure}")
-    own = [name for name in kind.switches() if name not in TextSettings.model_fields]
+    own = [name for name in kind.switches() if name not in _NOT_STAGES]
     return list(dict.fromkeys(ablation.switches)) or [name for name in own if kind.model_fields[name].default]
 
 
-def _designed(design: str, switches: list[str]) -> dict[str, dict[str, bool]]:
+def _with_needs(switch: str, kind: type[ModelConfig]) -> set[str]:
+    return {switch}.union(*(_with_needs(need, kind) for need in kind.needs(switch) if "|" not in need))
+
+
+def _designed(design: str, switches: list[str], kind: type[ModelConfig]) -> dict[str, dict[str, bool]]:
     if design == "leave_one_out":
         return {f"no_{switch}": {switch: False} for switch in switches}
     if design == "add_one":
         none = dict.fromkeys(switches, False)
-        return {"none": none} | {f"only_{switch}": none | {switch: True} for switch in switches}
+        return {"none": none} | {
+            f"only_{switch}": {other: other in _with_needs(switch, kind) for other in switches} for switch in switches
+        }
     cells = [dict(zip(switches, ons, strict=True)) for ons in product((True, False), repeat=len(switches))]
     return {"+".join(f"no_{switch}" for switch, on in cell.items() if not on) or "all_on": cell for cell in cells}
 
@@ -119,11 +138,12 @@ def ablation_variants(ablation: Ablation, full: Variant, document: Document) -> 
             raise document.error(("ablation", "variants", name), "the table uses this name itself. Choose another.")
     named = {name: changes for name, changes in ablation.variants.items() if name != FULL}
     design = ablation.design or ("none" if named and not ablation.switches else "leave_one_out")
-    switches = [] if design == "none" else _switches(ablation, full.params.architecture.config_class, document)
+    kind = full.params.architecture.config_class
+    switches = [] if design == "none" else _switches(ablation, kind, document)
     if len(named) + (2 ** len(switches) if design == "factorial" else len(switches)) > MAX_VARIANTS:
         raise document.error(("ablation",), f"an ablation may have {MAX_VARIANTS} variants at most. Name fewer.")
     variants = [_changed(full, name, changes, document) for name, changes in named.items()]
-    for name, changes in (_designed(design, switches) if switches else {}).items():
+    for name, changes in (_designed(design, switches, kind) if switches else {}).items():
         if name in named:
             raise document.error(("ablation", "variants", name), "the design uses this name. Choose another.")
         variants.append(_changed(full, name, changes, document, changes if design == "factorial" else None))

@@ -1,1 +1,1 @@
-"""A study: its folder and ledger, and the stages that fill them."""
+"""Runs a study: its plan, and the stages that fill its ledger."""

@@ -10,12 +10,12 @@ import numpy as np
 from fusion_models.spreadsheet import write_csv
 from fusion_models.training.recipe import Recipe
 from search.command import StudyFailure
+from search.records.ledger import TUNING_PREFIX, Entry
 from search.space.params import Impossible, Point
 from search.space.variants import FULL
 from search.statistics import breakdown, compare, factorial_effects
 from search.study.context import Context
 from search.study.fits import majority_label, score_on_test, test_posts, train_fits
-from search.study.ledger import TUNING_PREFIX, Entry
 from search.study.plan import Template
 from search.study.searching import AllTrialsFailed, Searcher
 from search.tables import write_tables
@@ -84,9 +84,11 @@ def write_ablation(context: Context, ablated: Ablated) -> dict[str, Any]:
     labels, groups = posts["label"].to_numpy(), posts["group"].to_numpy()
     probs = {name: np.stack([folder.test_probs(fit.fit) for fit in seeds]) for name, seeds in fits.items()}
     domains = f", target domains only (pretraining on {', '.join(plan.source_domains)})" * bool(plan.source_domains)
+    tune = plan.space.ablation.tune if plan.space.ablation else 0
+    tuning = f"each variant tuned for {tune} trials; " * bool(tune)
     caption = (
         f"{folder.manifest['model']} on {plan.corpus.name}; {plan.corpus.split_description}{domains}; "
-        f"{len(posts):,} test posts; {len(ablated.seeds)} seed{'s' * (len(ablated.seeds) > 1)}."
+        f"{len(posts):,} test posts; {tuning}{len(ablated.seeds)} seed{'s' * (len(ablated.seeds) > 1)}."
     )
     table = compare(labels, groups, probs, majority_label(context))
     write_tables(table, folder.path / "ablation", caption)

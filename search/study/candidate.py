@@ -6,7 +6,7 @@ from typing import Any
 
 from fusion_models.training.member import Member
 from fusion_models.training.recipe import Recipe, Run
-from search.study.ledger import fit_key
+from search.records.ledger import fit_key
 
 _CURVES = ("train_loss", "val_loss", "val_accuracy", "val_f1_macro")
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fusion_models.training.member import Member
 from fusion_models.training.trained import Trained
 from search.execution.scheduler import Scheduler
+from search.records.folder import StudyFolder
 from search.study.candidate import Candidate
 from search.study.features import StudyFeatures
-from search.study.folder import StudyFolder
 from search.study.plan import Plan
 from search.terminal import Stage, Terminal
 

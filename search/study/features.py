@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from fusion_models.errors import InputError
-from fusion_models.features.extraction import Extraction, PostFeatures, check_disk, passes
+from fusion_models.features.extraction import Extraction, PostFeatures, check_disk, passes, release_encoders
 from fusion_models.features.spec import FeatureSpec
 from fusion_models.training.preparation import add_discovered_events
 from search.execution.jobs import Extract
@@ -51,6 +51,7 @@ class StudyFeatures:
                 for sent, rows in run_all(cluster, (Extract(job.for_travel()) for job in away)) if cluster else ():
                     sent.extraction.save(rows)
                     stage.advance(len(sent.extraction.keys))
+        release_encoders()
 
     def attach(self, specs: Iterable[FeatureSpec]) -> None:
         dataset, event_spec = self.plan.dataset, self.plan.event_spec

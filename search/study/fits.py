@@ -12,9 +12,9 @@ from fusion_models.training.recipe import Recipe, Run
 from fusion_models.training.trained import Trained
 from search.execution.jobs import Score
 from search.execution.workers import run_all
+from search.records.ledger import FITS, SCORES, SEARCH, Entry
 from search.study.candidate import Candidate
 from search.study.context import Context
-from search.study.ledger import FITS, SCORES, SEARCH, Entry
 
 
 def runs_of(fit: Entry, folds: int) -> list[Run]:
@@ -38,6 +38,11 @@ def keep_fit(context: Context, candidate: Candidate) -> None:
     _write_predictions(context, candidate.key, "val", np.concatenate(posts), np.concatenate(probs))
 
 
+def _fails_again(fit: Entry) -> bool:
+    """A fit that failed for want of memory or a worker gets another try."""
+    return fit.state == "FAIL" and not any(cause in fit.outcome["error"] for cause in ("out of memory", "worker died"))
+
+
 def train_fits(context: Context, wanted: Sequence[tuple[Recipe, int]], role: str, title: str) -> list[Entry]:
     """The ledger's entry for each recipe and seed, trained now unless it is there with its weights."""
     folder, folds = context.folder, context.plan.dataset.fold_count
@@ -50,7 +55,7 @@ def train_fits(context: Context, wanted: Sequence[tuple[Recipe, int]], role: str
     todo = [
         candidate
         for key, candidate in candidates.items()
-        if not (key in known and known[key].state == "FAIL")
+        if not (key in known and _fails_again(known[key]))
         and not (key in known and all(folder.weights_file(member.run.key).exists() for member in candidate.members))
     ]
     if todo:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fusion_models.errors import InputError
-from search.study.folder import FORMAT_VERSION, RESULT_FILES, StudyFolder, write_json
+from search.records.folder import FORMAT_VERSION, RESULT_FILES, StudyFolder, write_json
 from search.study.plan import Plan
 
 _LIBRARIES = ("fusion-search", "torch", "transformers", "timm", "ray", "optuna", "mlflow")
@@ -15,11 +15,19 @@ _OPAQUE = {"model source": "the model's file", "data": "the posts, their images 
 
 def _identity(plan: Plan) -> dict[str, Any]:
     search = plan.space.search
-    return plan.full.description() | {
-        "data": plan.corpus.fingerprint,
-        "data.source_domains": sorted(plan.source_domains),
-        **{f"search.{name}": getattr(search, name) for name in ("sampler", "pruner", "objective", "seed")},
-    }
+    finds_events = plan.event_spec and any(
+        config.active().get("event_classifier") for config in plan.full.variant.params.examples
+    )
+    event_encoder = {"encoders.text": plan.event_spec.sources[0].revision} if plan.event_spec and finds_events else {}
+    return (
+        plan.full.description()
+        | event_encoder
+        | {
+            "data": plan.corpus.fingerprint,
+            "data.source_domains": sorted(plan.source_domains),
+            **{f"search.{name}": getattr(search, name) for name in ("sampler", "pruner", "objective", "seed")},
+        }
+    )
 
 
 def _has_records(folder: StudyFolder) -> bool:

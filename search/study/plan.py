@@ -170,9 +170,7 @@ class _Binder:
 
     def template(self, variant: Variant) -> Template:
         has_sources = bool(self.dataset.in_source_domain.any())
-        params = variant.params.with_defaults(
-            pretrain=has_sources, emotion_category="emotion_classifier" in variant.encoders
-        )
+        params = variant.params.with_defaults(pretrain=has_sources)
         variant = replace(variant, params=params)
         encoders = self.encoders(
             variant, sorted({role for config in params.examples for role in encoder_roles(config)})
@@ -181,7 +179,7 @@ class _Binder:
             add_word_vectors(self.dataset, self.corpus.posts, vectors)
         width = self.dataset.word_vectors[vectors][1].shape[1] if vectors else None
         if width:
-            variant = replace(variant, params=params.with_defaults(**params.defaults, embedding_dim=width))
+            variant = replace(variant, params=params.with_defaults(embedding_dim=width))
         for config in variant.params.examples:
             settings = config.active()
             if isinstance(config, PretrainSettings) and config.pretrain and not has_sources:

@@ -6,7 +6,7 @@ import optuna
 from optuna.trial import TrialState
 
 from fusion_models.metrics import gain
-from search.study.ledger import Entry
+from search.records.ledger import Entry
 
 _REDUCTION = 3
 _TRIALS_REMEMBERED = 150

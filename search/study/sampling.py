@@ -12,12 +12,12 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from fusion_models.metrics import gain
 from fusion_models.models.registry import derived_seed
 from fusion_models.training.recipe import Recipe
+from search.records.ledger import Entry
+from search.records.ranking import ranked
 from search.space.axes import Choice, Range
 from search.space.params import Impossible, Point
 from search.space.schema import Search
-from search.study.ledger import Entry
 from search.study.plan import Template
-from search.study.ranking import ranked
 
 ADAPTIVE_SAMPLERS = ("tpe", "gp", "cmaes", "nsga2")
 # These samplers cost more with each trial that they read, so they get the best and the latest only.

@@ -11,14 +11,14 @@ from itertools import pairwise
 
 from fusion_models.metrics import lower_is_better
 from search.command import StudyFailure
+from search.records.ledger import SEARCH, Entry
+from search.records.ranking import rank_key, ranked
 from search.space.schema import Search
 from search.study.candidate import Candidate
 from search.study.context import Context
 from search.study.fits import keep_fit
-from search.study.ledger import SEARCH, Entry
 from search.study.plan import Template
 from search.study.pruning import Pruner, pause_epochs
-from search.study.ranking import rank_key, ranked
 from search.study.sampling import ADAPTIVE_SAMPLERS, Proposal, distribution, propose
 from search.terminal import Stage
 

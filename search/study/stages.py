@@ -4,18 +4,18 @@ from typing import Any
 
 from fusion_models.files import replacing, write_text
 from fusion_models.spreadsheet import write_csv
-from search.exporting.places import retire_outdated_model
-from search.announcements import show_finalists
+from search.records.best_space import fixed_space, space_text
+from search.records.export_places import retire_outdated_model
+from search.records.folder import FINAL_FILES, StudyFolder, write_json
+from search.records.ledger import SCORES, SEARCH
+from search.records.ranking import pareto_front
 from search.space.variants import FULL
 from search.study.ablation import train_variants, write_ablation, write_breakdowns
-from search.study.best_space import fixed_space, space_text
 from search.study.context import Context
 from search.study.fits import test_posts
-from search.study.folder import FINAL_FILES, StudyFolder, write_json
-from search.study.ledger import SCORES, SEARCH
-from search.study.ranking import pareto_front
 from search.study.searching import Searcher
 from search.study.winner import WINNER, Finalist, confirm, describe_winner, majority_baseline
+from search.terminal import Terminal, shown, shown_point, text_table
 
 
 def clear_results(folder: StudyFolder) -> None:
@@ -36,6 +36,17 @@ def write_trials(folder: StudyFolder) -> None:
         write_csv(table.set_index("number").loc[front].reset_index(), folder.path / "pareto.csv")
 
 
+def _show_finalists(finalists: list[Finalist], objectives: list[str], terminal: Terminal) -> None:
+    terminal.say("\nFinalists, by their mean over seeds", "bold")
+    rows = [
+        [str(trial.number), *(shown(finalist.metrics[name]) for name in objectives), shown_point(trial.point)]
+        for finalist in finalists
+        if (trial := finalist.trial)
+    ]
+    terminal.say(text_table(["trial", *objectives, "settings"], rows))
+    terminal.say("The test split was not scored. Once the space is settled, launch without search.stop_before_test.")
+
+
 def run_stages(context: Context) -> None:
     plan, folder, search = context.plan, context.folder, context.plan.space.search
     finalists: list[Finalist] = []
@@ -43,7 +54,7 @@ def run_stages(context: Context) -> None:
         searcher = Searcher(context, plan.full, search, SEARCH, plan.trial_count, not search.confirm_seeds)
         finalists = confirm(context, searcher.run("Searching"))
         if search.stop_before_test:
-            show_finalists(finalists, search.objective, context.terminal)
+            _show_finalists(finalists, search.objective, context.terminal)
             return
 
     ablation, variant_fits = None, {}

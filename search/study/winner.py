@@ -9,11 +9,11 @@ import pandas as pd
 
 from fusion_models.training.recipe import Recipe
 from search.command import StudyFailure
+from search.records.ledger import Entry
+from search.records.ranking import pareto_front, rank_key
 from search.statistics import intervals
 from search.study.context import Context
 from search.study.fits import majority_label, score_on_test, test_metrics, test_posts, train_fits
-from search.study.ledger import Entry
-from search.study.ranking import pareto_front, rank_key
 
 WINNER = "winner"
 

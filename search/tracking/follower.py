@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from search.study.folder import StudyFolder
+from search.records.folder import StudyFolder
 from search.terminal import Terminal
 
 LOG_FILE = ".mlflow.log"

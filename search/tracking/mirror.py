@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from search.study.folder import RESULT_FILES, StudyFolder
-from search.study.ledger import FITS, SCORES, SEARCH, Entry
+from search.records.folder import RESULT_FILES, StudyFolder
+from search.records.ledger import FITS, SCORES, SEARCH, Entry
 from search.tracking.client import connect
 
 _STATUS = {"COMPLETE": "FINISHED", "PRUNED": "KILLED", "FAIL": "FAILED"}
@@ -133,7 +133,8 @@ class Mirror:
         record_of_fit = {}
         for book in sorted(set(ledger.books()) - {SCORES}, key=lambda book: (book == FITS, book == SEARCH)):
             for entry in self.folder.finished_trials(book):
-                record = record_of_fit[entry.fit] = f"{book}/{entry.fit}"
+                is_retried = book == FITS and entry.state == "FAIL"  # a later try has the same fit
+                record = record_of_fit[entry.fit] = f"{book}/{entry.fit}" + f"/{entry.number}" * is_retried
                 if record not in self.whole:
                     self._mirror_run(record, entry)
                     self.whole.add(record)

@@ -9,12 +9,12 @@ from fusion_models.errors import InputError
 from fusion_models.spreadsheet import write_csv
 from search.execution.ray_session import cluster_address
 from search.execution.scheduler import Scheduler
-from search.execution.starting import start_workers
+from search.execution.starting import check_device, start_workers
+from search.records.folder import StudyFolder, write_json
+from search.records.ledger import drop_torn_tail
 from search.report.page import write_report
 from search.study.context import Context
 from search.study.features import StudyFeatures
-from search.study.folder import StudyFolder, write_json
-from search.study.ledger import drop_torn_tail
 from search.study.manifest import check_same_study, write_manifest
 from search.study.plan import Plan
 from search.study.stages import clear_results, run_stages, write_trials
@@ -64,6 +64,7 @@ def _report(folder: StudyFolder, terminal: Terminal) -> None:
 
 def launch_study(plan: Plan, folder: StudyFolder, address: str | None, terminal: Terminal) -> None:
     address = cluster_address(address, plan.space.search.workers)
+    check_device(plan.space.search, address)
     with locked(folder):
         check_same_study(folder, plan)
         features = StudyFeatures(plan, terminal)

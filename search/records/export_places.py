@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fusion_models.errors import InputError
 from fusion_models.exported import CARD, DETECTOR, read_card
-from search.study.folder import StudyFolder
+from search.records.folder import StudyFolder
 
 OTHER_EXPORTS = "exports"  # within a study, for all but the winner
 _MODEL_PARTS = {"MLmodel", "code", "conda.yaml", "data", "python_env.yaml", "requirements.txt"}

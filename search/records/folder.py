@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from fusion_models.errors import InputError
 from fusion_models.files import write_text
-from search.study.ledger import SEARCH, Entry, Ledger
+from search.records.ledger import SEARCH, Entry, Ledger
 
 if TYPE_CHECKING:
     import numpy as np

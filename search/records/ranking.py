@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fusion_models.metrics import gain
-from search.study.ledger import Entry
+from search.records.ledger import Entry
 
 
 def rank_key(metrics: dict[str, float], objectives: Sequence[str]) -> list[float]:

@@ -1,0 +1,61 @@
+"""How far a study has come, for `search.status` and the report."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from search.records.folder import StudyFolder
+from search.records.ledger import FITS, SEARCH, TUNING_PREFIX
+from search.records.ranking import ranked
+from search.terminal import state_counts
+
+
+def study_status(folder: StudyFolder, top: int = 5) -> dict[str, Any]:
+    manifest, summary, ledger = folder.manifest, folder.summary, folder.ledger
+    search, trials, fits = manifest["space"]["search"], ledger.entries(SEARCH), ledger.entries(FITS)
+    tuning = [
+        trial for book in ledger.books() if book.startswith(TUNING_PREFIX) for trial in folder.finished_trials(book)
+    ]
+    failed = defaultdict(list)
+    for entry in (*trials, *tuning, *fits):
+        if entry.state == "FAIL":
+            name = f"{entry.facts.get('variant', '')} trial {entry.number}".strip()
+            name = f"{entry.facts['role']} seed {entry.facts['seed']}" if entry.book == FITS else name
+            failed[entry.outcome["error"]].append(name)
+    states = Counter(trial.state for trial in trials)
+    return {
+        "name": manifest["name"],
+        "state": "finished" if summary else "running" if folder.is_running else "stopped",
+        "model": manifest["model"],
+        "data": manifest["data"],
+        "objective": search["objective"],
+        "budget": {
+            "trials": None if search["minutes"] and not search["trials"] else manifest["trials"],
+            "minutes": search["minutes"],
+        },
+        "trials": {state: states[state] for state in ("COMPLETE", "PRUNED", "FAIL", "RUNNING")},
+        "runs": {"tuning": len(tuning), "finalist": 0, "ablation": 0} | Counter(fit.facts["role"] for fit in fits),
+        "leaders": [
+            {"number": trial.number, "state": trial.state, "params": trial.point, "metrics": trial.metrics}
+            for trial in ranked(trials, search["objective"])[:top]
+        ],
+        "failures": [
+            {"error": error, "count": len(runs), "runs": runs}
+            for error, runs in sorted(failed.items(), key=lambda item: -len(item[1]))
+        ],
+        "best": summary and {key: summary["best"][key] for key in ("trial", "params", "metrics", "intervals")},
+    }
+
+
+def progress_lines(found: dict[str, Any]) -> list[str]:
+    """The search comes first, if the study has one."""
+    states, budget, lines = found["trials"], found["budget"], []
+    if budget["trials"] != 0:
+        done = sum(states.values()) - states["RUNNING"]
+        planned = f" of {budget['trials']:,}" if budget["trials"] else ""
+        minutes = f" (budget: {budget['minutes']:g} minutes)" if budget["minutes"] else ""
+        unfinished = f"; {states['RUNNING']:,} {'in progress' if found['state'] == 'running' else 'interrupted'}"
+        counts = f": {state_counts(states)}" * bool(done) + unfinished * bool(states["RUNNING"])
+        noun = "trial" if (budget["trials"] or done) == 1 else "trials"
+        lines.append(f"{done:,}{planned} {noun} finished{minutes}{counts}.")
+    runs = ", ".join(f"{count:,} {role}" for role, count in found["runs"].items() if count)
+    return lines + [f"Other runs finished: {runs}."] * bool(runs) or ["No run has finished yet."]
