@@ -40,7 +40,7 @@ def _packed_epoch(data: str, width: int, members: int = 6) -> tuple[float, float
     config, pantry = plan.full.variant.params.architecture.config_class, Pantry(plan.dataset, torch.device("cpu"))
 
     def run(lr: float, epochs: int) -> Run:
-        return Run(plan.full.of(config(feature_dim=width, lr=lr, epochs=epochs, patience=None)), 0)
+        return Run(plan.full.of(config.model_validate({"feature_dim": width, "lr": lr, "epochs": epochs})), 0)
 
     with FlopCounterMode(display=False) as counter:
         train_alone(run(1e-3, 1), pantry)

@@ -14,6 +14,8 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below this many multiplications, oneDNN's cost per call outweighs its speed.
 _SMALLEST_GAIN = 1_000_000
+# Up to this size, the transposed gradient that autograd makes costs less than a call into Python.
+_SMALL_MATRIX = 4096
 
 
 def _gains(inputs: Tensor, weight: Tensor) -> bool:
@@ -62,6 +64,8 @@ class _Linear(torch.autograd.Function):
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`nn.functional.linear`; with a stack of weights [members, out, in], inputs are [members, rows, in]."""
     if weight.ndim == 3:
+        if bias is not None and weight.numel() <= _SMALL_MATRIX * len(weight) and not _gains(inputs, weight):
+            return torch.baddbmm(bias.unsqueeze(1), inputs, weight.mT)
         return _Linear.apply(inputs, weight, bias)
     if inputs.ndim == 1 or not _gains(inputs, weight):
         return nn.functional.linear(inputs, weight, bias)

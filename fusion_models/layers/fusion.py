@@ -34,20 +34,25 @@ class BilinearPooling(nn.Module):
 
 
 class _AttendOverCoordinates(torch.autograd.Function):
-    """Its gradient is written out, because autograd's makes five more tensors of [posts, j, i]."""
+    """Its gradient is written out, because autograd's makes five more tensors of [posts, i, j]."""
 
     @staticmethod
     def forward(ctx: Any, text: Tensor, emotion: Tensor) -> Tensor:
-        weights = (emotion[:, :, None] * text[:, None, :]).softmax(-1)
-        mean, mean_square = torch.bmm(torch.stack([text, text.square()], dim=1), weights.mT).unbind(1)
-        ctx.save_for_backward(text, emotion, weights, mean, mean_square - mean.square())
+        # The softmax is spelt out too: the largest t_i e_j needs only the extremes of t.
+        largest = torch.maximum(emotion * text.amax(1, keepdim=True), emotion * text.amin(1, keepdim=True))
+        weights = torch.addcmul(-largest[:, None, :], text[:, :, None], emotion[:, None, :]).exp_()  # [posts, i, j]
+        powers = torch.stack([torch.ones_like(text), text, text.square()], dim=1)
+        total, first, second = torch.bmm(powers, weights).unbind(1)
+        mean = first / total
+        ctx.save_for_backward(text, emotion, weights, total, mean, second / total - mean.square())
         return mean
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        text, emotion, weights, mean, variance = ctx.saved_tensors
-        scaled = grad * emotion
-        constant, slope = torch.bmm(torch.stack([grad - scaled * mean, scaled], dim=1), weights).unbind(1)
+        text, emotion, weights, total, mean, variance = ctx.saved_tensors
+        share = grad / total
+        scaled = share * emotion
+        constant, slope = torch.bmm(torch.stack([share - scaled * mean, scaled], dim=1), weights.mT).unbind(1)
         return torch.addcmul(constant, slope, text), grad * variance
 
 

@@ -94,12 +94,15 @@ class StackedReversal(nn.Module):
 class StackedDropout(nn.Module):
     """Draws for each member the masks that `nn.Dropout` draws on a CPU after `torch.manual_seed`."""
 
+    kept: Tensor
+
     def __init__(self, rates: list[float], generators: list[torch.Generator]) -> None:
         super().__init__()
         self.members = len(rates)
         self.draws = list(zip(rates, generators, strict=True))
         if len(set(generators)) == 1:
             del self.draws[1:]
+        self.register_buffer("kept", torch.tensor([[1 - rate] for rate, _ in self.draws]), False)
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training or not any(rate for rate, _ in self.draws):
@@ -107,8 +110,8 @@ class StackedDropout(nn.Module):
         keep = values.new_ones(len(self.draws), values.numel() // self.members)
         for row, (rate, generator) in zip(keep.unbind(), self.draws, strict=True):
             if rate:
-                row.bernoulli_(1 - rate, generator=generator).div_(1 - rate)
-        return (values.reshape(self.members, -1) * keep).view_as(values)
+                row.bernoulli_(1 - rate, generator=generator)
+        return (values.reshape(self.members, -1) * keep.div_(self.kept)).view_as(values)
 
 
 STACKED_LAYERS: dict[type[nn.Module], Any] = {

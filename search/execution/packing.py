@@ -1,8 +1,9 @@
 """Divides members into packs."""
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 from fusion_models.features.spec import SEQUENCE_FEATURES
@@ -13,8 +14,12 @@ from fusion_models.training.recipe import Recipe
 _PER_MEMBER = frozenset(
     {"lr", "lr_decay", "weight_decay", "epochs", "patience", "loss_weighting", "dropout", "grl_lambda"}
 )
-# Running a stack's Python costs about as much per step as training this many parameters.
-_STACK_OVERHEAD = 200_000
+# What a pack, a stack and a member cost a step beyond their arithmetic, in parameters that cost as much.
+_PACK_OVERHEAD, _STACK_OVERHEAD, _MEMBER_OVERHEAD = 50_000, 200_000, 40_000
+# Batches of sequences outgrow any cache and cost more to gather, so more members should share them.
+_ROOM_FOR_SEQUENCES = 3
+
+Members = list[Member]
 
 
 @lru_cache(maxsize=4096)
@@ -23,53 +28,75 @@ def shape_key(recipe: Recipe) -> str:
     return repr((recipe.architecture.name, shared, [spec.key for spec in recipe.specs.values()]))
 
 
-def _split(members: list[Member], parts: int) -> list[list[Member]]:
-    return [members[start::parts] for start in range(min(parts, len(members)))]
+def _split(members: Members, parts: float) -> list[Members]:
+    count = min(math.ceil(parts), len(members))
+    return [members[start::count] for start in range(count)]
+
+
+def _has_sequences(member: Member) -> bool:
+    return not SEQUENCE_FEATURES.isdisjoint(member.run.recipe.specs)
 
 
 def make_packs(
     members: Sequence[Member], parameters: Callable[[Recipe], int], workers: int, limit: int
-) -> list[list[Member]]:
-    """Packs of at most `limit` parameters that keep `workers` busy; the costliest first."""
+) -> list[Members]:
+    """Packs of about `limit` parameters at most, cut so that `workers` end soonest; the costliest first."""
 
     def size(pack: Sequence[Member]) -> int:
         return sum(parameters(member.run.recipe) for member in pack)
 
-    def cost(pack: Sequence[Member]) -> float:
-        return size(pack) + _STACK_OVERHEAD * len({shape_key(member.run.recipe) for member in pack})
+    def cost(pack: Sequence[Member]) -> int:
+        stacks = len({shape_key(member.run.recipe) for member in pack})
+        return size(pack) + _PACK_OVERHEAD + _STACK_OVERHEAD * stacks + _MEMBER_OVERHEAD * len(pack)
+
+    def duration(pack: Members) -> float:
+        params = pack[0].run.recipe.params
+        return cost(pack) * max(member.run.recipe.params["epochs"] for member in pack) / params["batch_size"] ** 0.5
 
     seeds: dict[str, set[int]] = defaultdict(set)
     for member in members:
         seeds[member.run.recipe.key].add(member.run.seed)
-    by_recipe, by_stream = defaultdict(list), defaultdict(list)
+    by_recipe: dict[object, Members] = defaultdict(list)
+    by_stream: dict[object, dict[str, Members]] = defaultdict(lambda: defaultdict(list))
     for member in members:
         run = member.run
-        if len(seeds[run.recipe.key]) > 1 and SEQUENCE_FEATURES.isdisjoint(run.recipe.specs):
+        if len(seeds[run.recipe.key]) > 1 and not _has_sequences(member):
             by_recipe[run.recipe.key, run.stream, member.epoch].append(member)
         else:
-            by_stream[run.stream, run.seed, member.epoch].append(member)
+            by_stream[run.stream, run.seed, member.epoch][shape_key(run.recipe)].append(member)
 
     # A recipe's seeds are packed without regard to other recipes or to the number of workers,
     # so that launching it alone repeats the same arithmetic to the last bit.
-    packs = [pack for alike in by_recipe.values() for pack in _split(alike, math.ceil(size(alike) / limit))]
+    settled = [pack for alike in by_recipe.values() for pack in _split(alike, size(alike) / limit)]
 
-    share = cost(members) / workers
-    for on_stream in by_stream.values():
-        by_shape = defaultdict(list)
-        for member in on_stream:
-            by_shape[shape_key(member.run.recipe)].append(member)
-        is_sequential = not SEQUENCE_FEATURES.isdisjoint(on_stream[0].run.recipe.specs)
-        room = 8 * limit if is_sequential else limit  # their batches outgrow any cache, and cost more to gather
-        stacks = [
-            stack
-            for alike in by_shape.values()
-            for stack in _split(alike, max(math.ceil(size(alike) / room), round(cost(alike) / share)))
-        ]
-        count = max(math.ceil(size(on_stream) / room), round(cost(on_stream) / share))
-        if count > workers:  # so that the last packs do not leave workers idle
-            count = math.ceil(count / workers) * workers
-        bins: list[list[Member]] = [[] for _ in range(min(count, len(stacks)))]
-        for stack in sorted(stacks, key=cost, reverse=True):
-            min(bins, key=cost).extend(stack)
-        packs += bins
-    return sorted(packs, key=lambda pack: -cost(pack) * max(m.run.recipe.params["epochs"] for m in pack))
+    def cut(shares: int) -> list[Members]:
+        packs, share = list(settled), cost(members) / shares
+        for by_shape in by_stream.values():
+            on_stream = [member for alike in by_shape.values() for member in alike]
+            room = limit * (_ROOM_FOR_SEQUENCES if _has_sequences(on_stream[0]) else 1)
+
+            def parts(pack: Members, room: int = room) -> float:
+                return max(size(pack) / room, round(cost(pack) / share))
+
+            stacks = [stack for alike in by_shape.values() for stack in _split(alike, parts(alike))]
+            packs += _deal(stacks, math.ceil(parts(on_stream)), cost)
+        return sorted(packs, key=duration, reverse=True)
+
+    def end(packs: list[Members]) -> float:
+        return max(_loads(map(duration, packs), workers))
+
+    return min((cut(workers * each) for each in (1, 2, 3, 4)), key=end)
+
+
+def _loads(durations: Iterable[float], workers: int) -> list[float]:
+    loads = [0.0] * workers
+    for duration in durations:
+        heapq.heapreplace(loads, loads[0] + duration)
+    return loads
+
+
+def _deal(stacks: list[Members], count: int, cost: Callable[[Members], int]) -> list[Members]:
+    packs: list[Members] = [[] for _ in range(min(count, len(stacks)))]
+    for stack in sorted(stacks, key=cost, reverse=True):
+        min(packs, key=cost).extend(stack)
+    return packs

@@ -17,8 +17,8 @@ from search.command import StudyFailure
 from search.execution.jobs import Desk, Job
 
 MOST_ATTEMPTS = 3
-# On a CPU a pack is fastest while its weights, gradients and Adam's state fit in the cache.
-CPU_PACK_PARAMETERS = 1_500_000
+# On a CPU a larger pack is no faster, and more is lost when it dies.
+CPU_PACK_PARAMETERS = 4_000_000
 # Those four copies take 16 bytes a parameter; the rest is room for features and activations.
 _GPU_BYTES_PER_PARAMETER = 128
 
