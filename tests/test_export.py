@@ -58,7 +58,7 @@ def own_copy(tiny):
 
 def empty_cache(monkeypatch):
     monkeypatch.setenv("FUSION_SEARCH_CACHE", str(Path("empty").absolute()))
-    for loaded in (text.text_model, image._image_model, lexical.pinned_lexicon):
+    for loaded in (text.text_model, image.image_model, lexical.pinned_lexicon):
         loaded.cache_clear()
 
 
