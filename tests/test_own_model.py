@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import PROJECT, command, quick_study, write_space
+from training_support import Bench, curve
 
 from fusion_models.training import pack
+from fusion_models.training.feed import Feed
+from fusion_models.training.trained import predict as predict_batch
 from search.api import open_study, predict
 
 TEMPLATE = """{future}
@@ -131,3 +134,15 @@ def test_the_documented_model_is_searched_ablated_exported_and_used(workspace, t
     again = quick_study("export/best.yaml", "again")
     assert again.summary["best"]["params"] == params
     np.testing.assert_allclose(again.predictions.prob_fake, expected, atol=1e-4)
+
+
+def test_a_counter_in_an_attribute_survives_a_pause_and_saving(tiny, workspace):
+    space = tricky_space(tiny, *TRICKS["counter in an attribute"][:2])
+    bench = Bench(space["model"], **tiny, epochs=3, patience=None)
+    bench.train(whole := bench.member())
+    bench.train(paused := bench.member(), until=1)
+    bench.train(paused)
+    assert curve(paused) == curve(whole)
+    feed = Feed(bench.pantry, whole.run)
+    probs, _ = predict_batch(whole.best.model(whole.run.recipe, feed.device), feed.batch(feed.validation))
+    np.testing.assert_allclose(probs, whole.val_probs, atol=1e-6)

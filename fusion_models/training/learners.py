@@ -12,7 +12,7 @@ from fusion_models.training.feed import noise_seed
 from fusion_models.training.loss import Targets, losses
 from fusion_models.training.member import Member
 from fusion_models.training.stacking import SharedBatch, stack_models
-from fusion_models.training.trained import Arrays, to_arrays, to_tensors
+from fusion_models.training.trained import Arrays, load_model_state, model_state, to_arrays, to_tensors
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -87,7 +87,7 @@ class Single(Learner):
     def __init__(self, member: Member, model: nn.Module, device: torch.device) -> None:
         self.members = [member]
         if member.weights:
-            model.load_state_dict(to_tensors(member.weights))
+            load_model_state(model, member.weights)
         speed_up_linears(model)
         self.model = model.to(device)
         self.generator = (
@@ -122,7 +122,7 @@ class Single(Learner):
         return as_output(self.model(batch)).logit[None]
 
     def weights(self, position: int) -> Arrays:
-        return to_arrays(self.model.state_dict())
+        return model_state(self.model)
 
     def moments(self, position: int) -> Arrays:
         states = {name: self.adam.state.get(parameter, {}) for name, parameter in self.named.items()}

@@ -14,9 +14,11 @@ from fusion_models.batch import Batch, Shapes, as_output
 from fusion_models.features.preprocessing import Preprocessing
 from fusion_models.files import replacing
 from fusion_models.matmul import speed_up_linears
+from fusion_models.models.registry import OWN_MODULE_PREFIX
 from fusion_models.training.recipe import Recipe
 
 Arrays = dict[str, np.ndarray]
+_ATTRIBUTE = "::"
 
 
 def to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:
@@ -25,6 +27,26 @@ def to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:
 
 def to_tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
     return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def model_state(model: nn.Module) -> Arrays:
+    """The state_dict, and the numbers that a user's modules keep in attributes, such as a step count."""
+    numbers = {
+        f"{path}{_ATTRIBUTE}{name}": np.array([value])
+        for path, module in model.named_modules()
+        if type(module).__module__.startswith(OWN_MODULE_PREFIX)
+        for name, value in vars(module).items()
+        if type(value) in (bool, int, float) and name != "training"
+    }
+    return to_arrays(model.state_dict()) | numbers
+
+
+def load_model_state(model: nn.Module, state: Arrays) -> None:
+    model.load_state_dict(to_tensors({key: array for key, array in state.items() if _ATTRIBUTE not in key}))
+    for key, array in state.items():
+        if _ATTRIBUTE in key:
+            path, _, name = key.partition(_ATTRIBUTE)
+            setattr(model.get_submodule(path), name, array.item())
 
 
 @dataclass(frozen=True)
@@ -55,7 +77,7 @@ class Trained:
 
     def model(self, recipe: Recipe, device: torch.device) -> nn.Module:
         model = recipe.architecture.build(recipe.config, Shapes(self.widths, self.events), seed=0)
-        model.load_state_dict(to_tensors(self.weights))
+        load_model_state(model, self.weights)
         speed_up_linears(model)
         return model.eval().to(device)
 
