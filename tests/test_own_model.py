@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from support import PROJECT, command, quick_study, write_space
 from training_support import Bench, curve
 
@@ -110,7 +111,14 @@ def test_a_model_file_reaches_ray_workers(workspace, tiny):
     build = "self.norm, self.scale = nn.BatchNorm1d(8), config.scale"
     space = tricky_space(tiny, build, "x = F.dropout(self.norm(x), 0.3, self.training) * self.scale", True, workers=2)
     command("launch", write_space("space.yaml", space), "--out", "on_ray")
-    pd.testing.assert_frame_equal(curves(open_study("on_ray")), curves_alone(space), atol=1e-4, rtol=0)
+    # One thread, as on a worker: a bias before BatchNorm gets only rounding noise as its gradient, and Adam follows it.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        alone = curves_alone(space)
+    finally:
+        torch.set_num_threads(threads)
+    pd.testing.assert_frame_equal(curves(open_study("on_ray")), alone, atol=1e-4, rtol=0)
 
 
 def test_the_documented_model_is_searched_ablated_exported_and_used(workspace, tiny):

@@ -13,7 +13,7 @@ from search.command import StudyFailure
 from search.records.ledger import TUNING_PREFIX, Entry
 from search.space.params import Impossible, Point
 from search.space.variants import FULL
-from search.statistics import breakdown, compare, factorial_effects
+from search.statistics import breakdown, compare, factorial_effects, intervals
 from search.study.context import Context
 from search.study.fits import majority_label, score_on_test, test_posts, train_fits
 from search.study.plan import Template
@@ -108,6 +108,7 @@ def write_ablation(context: Context, ablated: Ablated) -> dict[str, Any]:
                 "params": ablated.recipes[name].params,
                 "reads": ablated.recipes[name].config.reads(),
                 "fits": [fit.fit for fit in seeds],
+                "test_intervals": intervals(labels, groups, probs[name]),
                 "validation": {metric: fmean(fit.metrics[metric] for fit in seeds) for metric in seeds[0].metrics},
             }
             for name, seeds in fits.items()
