@@ -20,8 +20,10 @@ _PLAIN_BATCH = 32
 
 
 def _plain_text_encoder() -> Any:
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel, AutoTokenizer, logging
 
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     tokenizer, model = AutoTokenizer.from_pretrained(DEFAULT_TEXT["en"]), AutoModel.from_pretrained(DEFAULT_TEXT["en"])
 
     @torch.inference_mode()
