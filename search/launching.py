@@ -42,7 +42,7 @@ def locked(folder: StudyFolder) -> Iterator[None]:
 
 
 def rehearse_study(plan: Plan, folder: StudyFolder, terminal: Terminal) -> None:
-    """Makes every check of a launch, and writes nothing into the study's folder."""
+    """Checks the study's identity, encoders and disk, and writes nothing into its folder."""
     check_same_study(folder, plan)
     missing = StudyFeatures(plan, terminal).missing(plan.specs)
     work = f"encode {sum(len(job.keys) for job in missing):,} texts and images, then " if missing else ""
