@@ -1,9 +1,11 @@
-"""Matrix products through oneDNN, which torch ships but does not use for float32 `linear`.
+"""Matrix products through oneDNN, in full float32. Torch's default, MKL, leaves AVX-512 unused on AMD processors.
 
-The default, MKL, leaves AVX-512 unused on AMD processors. Both work in full float32.
+Torch hands a float32 product to oneDNN only if it may be rounded to bfloat16. oneDNN does so only on
+processors with AMX, so on the others that setting changes the speed and not the precision.
 """
 
 import os
+import threading
 from typing import Any
 
 import torch
@@ -11,67 +13,70 @@ from torch import Tensor, nn
 
 # Compiling a kernel takes longer than most products, and the default cache forgets them too soon.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below this many multiplications, oneDNN's cost per call outweighs its speed.
 _SMALLEST_GAIN = 1_000_000
-# Up to this size, the transposed gradient that autograd makes costs less than a call into Python.
-_SMALL_MATRIX = 4096
+_SETTINGS, _SETTINGS_LOCK = torch.backends.mkldnn.matmul, threading.Lock()
 
 
-def _gains(inputs: Tensor, weight: Tensor) -> bool:
-    work = inputs.numel() * weight.shape[-2]
-    # A stack's products are made one by one and then copied together, which needs more work to pay.
-    is_large = work >= _SMALLEST_GAIN * (2 * len(weight) if weight.ndim == 3 else 1)
-    return is_large and _HAS_ONEDNN and inputs.is_cpu and inputs.dtype is torch.float32
+def _onednn(left: Tensor, right: Tensor) -> Tensor:
+    # Not left on: small products, and torch's fused attention, would be many times slower.
+    with _SETTINGS_LOCK:
+        before, _SETTINGS.fp32_precision = _SETTINGS.fp32_precision, "bf16"
+        try:
+            return left @ right
+        finally:
+            _SETTINGS.fp32_precision = before
 
 
-def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if not (weight.is_contiguous() or weight.mT.is_contiguous()):
-        weight = weight.contiguous()  # for a matrix with gaps, oneDNN has only a very slow kernel
-    return torch.ops.mkldnn._linear_pointwise.default(
-        inputs, weight, bias if bias is None else bias.contiguous(), "none", [], ""
-    )
+def _keeps_float32() -> bool:
+    """Checked as well as expected, since a later oneDNN may round on more processors."""
+    processor = torch.cpu.get_capabilities()
+    if not processor.get("avx512_bf16") or processor.get("amx_bf16"):
+        return False
+    needs_every_bit = torch.full((128, 128), 1 + 2.0**-23)
+    return _onednn(needs_every_bit, torch.eye(128)).equal(needs_every_bit)
 
 
-def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`inputs @ weight.T + bias` outside autograd, for one matrix or a stack of them."""
-    if weight.ndim == 2:
-        return (_onednn if _gains(inputs, weight) else nn.functional.linear)(inputs, weight, bias)
-    if _gains(inputs, weight):
-        result = torch.stack([_onednn(*pair) for pair in zip(inputs.unbind(), weight.unbind(), strict=True)])
-    else:
-        result = torch.bmm(inputs, weight.mT)
-    return result if bias is None else result.add_(bias.unsqueeze(1))
+_HAS_ONEDNN = _keeps_float32()
+
+
+def _gains(left: Tensor, right: Tensor) -> bool:
+    is_large = left.numel() * right.shape[-1] >= _SMALLEST_GAIN
+    return is_large and _HAS_ONEDNN and left.is_cpu and left.dtype is torch.float32
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right`. Autograd's own products would not take the fast way; `linear` sees to that."""
+    return _onednn(left, right) if _gains(left, right) else left @ right
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(inputs, weight)
-        return product(inputs, weight, bias)
+        result = _onednn(inputs, weight.mT)
+        return result if bias is None else result.add_(bias.unsqueeze(-2))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         for_inputs, for_weight, for_bias = ctx.needs_input_grad
-        return (
-            product(grad, weight.mT) if for_inputs else None,
-            product(grad.mT, inputs.mT) if for_weight else None,
-            grad.sum(-2) if for_bias else None,
-        )
+        of_weight = None
+        if for_weight:  # laid out in memory as the weight is
+            of_weight = _onednn(grad.mT, inputs) if weight.stride(-1) == 1 else _onednn(inputs.mT, grad).mT
+        return _onednn(grad, weight) if for_inputs else None, of_weight, grad.sum(-2) if for_bias else None
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`nn.functional.linear`; with a stack of weights [members, out, in], inputs are [members, rows, in]."""
-    if weight.ndim == 3:
-        if bias is not None and weight.numel() <= _SMALL_MATRIX * len(weight) and not _gains(inputs, weight):
-            return torch.baddbmm(bias.unsqueeze(1), inputs, weight.mT)
-        return _Linear.apply(inputs, weight, bias)
-    if inputs.ndim == 1 or not _gains(inputs, weight):
+    turned = weight.mT
+    if inputs.ndim > 1 and _gains(inputs, turned):
+        if inputs.ndim == weight.ndim:
+            return _Linear.apply(inputs, weight, bias)
+        return _Linear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
+    if weight.ndim == 2:
         return nn.functional.linear(inputs, weight, bias)
-    if inputs.ndim == 2:
-        return _Linear.apply(inputs, weight, bias)
-    return _Linear.apply(inputs.flatten(0, -2), weight, bias).unflatten(0, inputs.shape[:-1])
+    return torch.bmm(inputs, turned) if bias is None else torch.baddbmm(bias.unsqueeze(1), inputs, turned)
 
 
 class _FastLinear(nn.Linear):

@@ -1,7 +1,9 @@
 """What all commands share: quiet libraries, one message for bad input, and the exit status."""
 
+import atexit
 import errno
 import functools
+import gc
 import os
 import signal
 import sqlite3
@@ -38,6 +40,9 @@ def guarded(command: Callable[..., None]) -> Callable[..., None]:
     def with_exit_status(*arguments: Any, **options: Any) -> None:
         os.environ.setdefault("HF_HUB_VERBOSITY", "error")
         signal.signal(signal.SIGTERM, _terminate)
+        # Imports make a million lasting objects. Searching them for garbage takes a second, and again on exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             command(*arguments, **options)
         except InputError as error:

@@ -1,6 +1,7 @@
 """Launches or resumes a study: checks, lock, features, workers, stages, report."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from filelock import Timeout
@@ -78,13 +79,13 @@ def launch_study(plan: Plan, folder: StudyFolder, address: str | None, terminal:
         with following(folder, terminal):
             if address is None:  # on one machine, one copy of the encoder uses all the cores
                 features.extract(missing)
-            try:
-                with start_workers(plan.space.search, address) as workers:
+            with ThreadPoolExecutor(1) as aside, start_workers(plan.space.search, address) as workers:
+                try:
                     if address is not None:
                         features.extract(missing, workers)
                     features.attach(plan.specs)
                     workers.share(plan.dataset)
                     run_stages(Context(plan, folder, features, Scheduler(workers, plan.dataset), terminal))
-            finally:
-                write_trials(folder)
-            _report(folder, terminal)
+                finally:
+                    write_trials(folder)
+                aside.submit(_report, folder, terminal)  # while Ray shuts down, which is mostly waiting

@@ -1,9 +1,12 @@
 """Stages that fuse one vector per modality. Each has the `width` of its result."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from fusion_models.matmul import product
 
 
 class Concatenation(nn.Module):
@@ -39,10 +42,11 @@ class _AttendOverCoordinates(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, text: Tensor, emotion: Tensor) -> Tensor:
         # The softmax is spelt out too: the largest t_i e_j needs only the extremes of t.
-        largest = torch.maximum(emotion * text.amax(1, keepdim=True), emotion * text.amin(1, keepdim=True))
-        weights = torch.addcmul(-largest[:, None, :], text[:, :, None], emotion[:, None, :]).exp_()  # [posts, i, j]
+        in_bits = emotion * math.log2(math.e)  # `exp2` is four times as fast as `exp`
+        largest = torch.maximum(in_bits * text.amax(1, keepdim=True), in_bits * text.amin(1, keepdim=True))
+        weights = torch.addcmul(-largest[:, None, :], text[:, :, None], in_bits[:, None, :]).exp2_()  # [posts, i, j]
         powers = torch.stack([torch.ones_like(text), text, text.square()], dim=1)
-        total, first, second = torch.bmm(powers, weights).unbind(1)
+        total, first, second = product(powers, weights).unbind(1)
         mean = first / total
         ctx.save_for_backward(text, emotion, weights, total, mean, second / total - mean.square())
         return mean
@@ -52,7 +56,7 @@ class _AttendOverCoordinates(torch.autograd.Function):
         text, emotion, weights, total, mean, variance = ctx.saved_tensors
         share = grad / total
         scaled = share * emotion
-        constant, slope = torch.bmm(torch.stack([share - scaled * mean, scaled], dim=1), weights.mT).unbind(1)
+        constant, slope = product(torch.stack([share - scaled * mean, scaled], dim=1), weights.mT).unbind(1)
         return torch.addcmul(constant, slope, text), grad * variance
 
 

@@ -13,7 +13,7 @@ _POSTS_STEP, _POSITIONS_STEP = 8, 4
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     weights = mask.to(values.dtype)
-    return (values * (weights / weights.sum(1, keepdim=True))[..., None]).sum(1)
+    return ((weights / weights.sum(1, keepdim=True))[:, None] @ values)[:, 0]
 
 
 def _chunk_sizes(ascending: Tensor) -> list[int]:
@@ -28,12 +28,19 @@ def _chunk_sizes(ascending: Tensor) -> list[int]:
 def by_length(
     encode: Callable[..., Tensor], lengths: Tensor | None, values: Tensor, mask: Tensor, *others: Tensor
 ) -> Tensor:
-    """`encode(values, mask, *others)`, one vector a post, run on posts of like length to skip padding."""
+    """`encode(values, mask, *others)`, one vector a post, run on posts of like length to skip padding.
+
+    `lengths` is [posts], or [copies, posts] for a batch that repeats its posts; each chunk then repeats its own.
+    """
     if lengths is None or not values.is_cpu:  # on a GPU, more calls cost more than padding does
         return encode(values, mask, *others)
-    ascending, order = lengths.sort(stable=True)
+    copies = len(values) // lengths.shape[-1]
+    ascending, order = lengths.reshape(copies, -1)[0].sort(stable=True)
     sizes = _chunk_sizes(ascending)
-    chunks = zip(*(tensor.index_select(0, order).split(sizes) for tensor in (values, mask, *others)), strict=True)
+    rows = torch.arange(len(values)).view(copies, -1)
+    order = torch.cat([rows[:, posts].flatten() for posts in order.split(sizes)])
+    sorted_rows = (tensor.index_select(0, order) for tensor in (values, mask, *others))
+    chunks = zip(*(tensor.split([copies * size for size in sizes]) for tensor in sorted_rows), strict=True)
     longest = [-(-int(chunk[-1]) // _POSITIONS_STEP) * _POSITIONS_STEP for chunk in ascending.split(sizes)]
     encoded = [
         encode(chunk[:, :length], chunk_mask[:, :length], *rest)

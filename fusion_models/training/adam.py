@@ -1,4 +1,4 @@
-"""Adam for a stacked model, with a learning rate and weight decay per member."""
+"""Torch's fused Adam, called directly: `torch.optim` costs a second to import, and has one rate per tensor."""
 
 from collections.abc import Sequence
 
@@ -7,45 +7,83 @@ from torch import Tensor, nn
 
 from fusion_models.training.stacking import StackedProjection
 
-_SLOTS = ("value", "exp_avg", "exp_avg_sq")
+MOMENTS = ("exp_avg", "exp_avg_sq")
+_SLOTS = ("value", *MOMENTS)
+
+Tensors = Sequence[Tensor]
+
+
+def _update(
+    values: Tensors, gradients: Tensors, first: Tensors, second: Tensors, steps: Tensors, rate: float, decay: float
+) -> None:
+    torch._fused_adam_(
+        tuple(values), tuple(gradients), tuple(first), tuple(second), (), tuple(steps),
+        lr=rate, beta1=0.9, beta2=0.999, weight_decay=decay, eps=1e-8, amsgrad=False, maximize=False,
+    )  # fmt: skip
+
+
+class SingleAdam:
+    """As in `torch.optim.Adam`, a parameter without a gradient sits the step out."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.named = dict(model.named_parameters())
+        self.state: dict[str, Tensor] = {}  # by parameter/slot
+
+    def step(self, loss: Tensor, rate: float, decay: float) -> None:
+        loss.backward()
+        moved = {name: parameter for name, parameter in self.named.items() if parameter.grad is not None}
+        for name, parameter in moved.items():
+            if f"{name}/step" not in self.state:
+                self.state |= {f"{name}/{slot}": torch.zeros_like(parameter) for slot in MOMENTS}
+                self.state[f"{name}/step"] = torch.zeros((), device=parameter.device)
+        first, second, steps = ([self.state[f"{name}/{slot}"] for name in moved] for slot in (*MOMENTS, "step"))
+        torch._foreach_add_(steps, 1)
+        gradients = [parameter.grad for parameter in moved.values() if parameter.grad is not None]
+        _update([parameter.detach() for parameter in moved.values()], gradients, first, second, steps, rate, decay)
+        for parameter in moved.values():
+            parameter.grad = None
 
 
 class StackedAdam:
     """Keeps each member's small parameters in one row, so that its update is one call on a few tensors."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, shares_batches: bool) -> None:
         named = dict(model.named_parameters())
         wide = {id(layer.linear.weight) for layer in model.modules() if isinstance(layer, StackedProjection)}
         self.wide = [name for name, parameter in named.items() if id(parameter) in wide]
         self.narrow = [name for name in named if name not in self.wide]
         self.parameters = [named[name] for name in self.wide + self.narrow]
 
-        values = [named[name].detach() for name in self.wide]
-        if self.narrow:
-            values.append(torch.cat([named[name].detach().flatten(1) for name in self.narrow], dim=1))
+        # A matrix lies in memory the way that autograd lays out its gradient, which spares a slow copy.
+        self.is_turned = [parameter.ndim == 3 for parameter in self.parameters]
+        if shares_batches:
+            self.is_turned[: len(self.wide)] = [False] * len(self.wide)
+
+        values = self._blocks([parameter.detach() for parameter in self.parameters])
         self.blocks = {slot: values if slot == "value" else [torch.zeros_like(v) for v in values] for slot in _SLOTS}
         self.by_member = [list(zip(*(block.unbind() for block in self.blocks[slot]), strict=True)) for slot in _SLOTS]
         self.steps = torch.zeros((), device=values[0].device)
         for name, view in self.views("value").items():
             named[name].data = view
 
+    def _blocks(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """From one tensor per parameter, one [members, numbers] per wide one and one for all the rest."""
+        rows = [(t.mT if turned else t).flatten(1) for t, turned in zip(tensors, self.is_turned, strict=True)]
+        wide, narrow = rows[: len(self.wide)], rows[len(self.wide) :]
+        return [block.contiguous() for block in wide] + ([torch.cat(narrow, dim=1)] if narrow else [])
+
     def views(self, slot: str) -> dict[str, Tensor]:
         """Per parameter, [members, ...]."""
         blocks, narrow = self.blocks[slot], self.parameters[len(self.wide) :]
         parts = blocks[-1].split([parameter[0].numel() for parameter in narrow], dim=1) if narrow else ()
-        views = [part.view(parameter.shape) for part, parameter in zip(parts, narrow, strict=True)]
-        return dict(zip(self.wide + self.narrow, blocks[: len(self.wide)] + views, strict=True))
+        laid_out = zip([*blocks[: len(self.wide)], *parts], self.parameters, self.is_turned, strict=True)
+        views = [part.view(like.mT.shape).mT if turned else part.view(like.shape) for part, like, turned in laid_out]
+        return dict(zip(self.wide + self.narrow, views, strict=True))
 
     def step(self, loss: Tensor, rates: Sequence[float], decays: Sequence[float]) -> None:
-        gradients = torch.autograd.grad(loss, self.parameters)
-        blocks = [gradient.contiguous() for gradient in gradients[: len(self.wide)]]
-        if self.narrow:
-            blocks.append(torch.cat([gradient.flatten(1) for gradient in gradients[len(self.wide) :]], dim=1))
+        blocks = self._blocks(torch.autograd.grad(loss, self.parameters))
         self.steps += 1
         steps = [self.steps] * len(blocks)
         per_member = zip(*self.by_member, zip(*(block.unbind() for block in blocks), strict=True), strict=True)
         for (values, first, second, gradient), rate, decay in zip(per_member, rates, decays, strict=True):
-            torch._fused_adam_(
-                values, gradient, first, second, [], steps,
-                lr=rate, beta1=0.9, beta2=0.999, weight_decay=decay, eps=1e-8, amsgrad=False, maximize=False,
-            )  # fmt: skip
+            _update(values, gradient, first, second, steps, rate, decay)

@@ -7,14 +7,12 @@ from torch import Tensor, nn
 
 from fusion_models.batch import Batch, as_output
 from fusion_models.matmul import speed_up_linears
-from fusion_models.training.adam import StackedAdam
+from fusion_models.training.adam import MOMENTS, SingleAdam, StackedAdam
 from fusion_models.training.feed import noise_seed
 from fusion_models.training.loss import Targets, losses
 from fusion_models.training.member import Member
 from fusion_models.training.stacking import SharedBatch, stack_models
 from fusion_models.training.trained import Arrays, load_model_state, model_state, to_arrays, to_tensors
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Learner(ABC):
@@ -49,17 +47,17 @@ class Stack(Learner):
     def __init__(self, members: list[Member], models: list[nn.Module], device: torch.device) -> None:
         self.members = members
         self.model, self.generators = stack_models(models, [member.run.seed for member in members], device)
-        self.adam = StackedAdam(self.model)
-        self.values = self.adam.views("value")
-        self.state = {f"{name}/{slot}": view for slot in _MOMENTS for name, view in self.adam.views(slot).items()}
-        self.decays = [member.run.recipe.params["weight_decay"] for member in members]
         self.shares_batches = len(self.seeds) == 1
+        self.adam = StackedAdam(self.model, self.shares_batches)
+        self.values = self.adam.views("value")
+        self.state = {f"{name}/{slot}": view for slot in MOMENTS for name, view in self.adam.views(slot).items()}
+        self.decays = [member.run.recipe.params["weight_decay"] for member in members]
         for position, member in enumerate(members):
             for saved, views in ((member.weights, self.values), (member.moments, self.state)):
                 for name, view in views.items() if saved else ():
                     view[position] = torch.tensor((saved or {})[name])
             if member.moments:
-                self.adam.steps.fill_(float(member.moments["step"]))
+                self.adam.steps.fill_(float(member.moments[f"{next(iter(self.values))}/step"]))
 
     def start_epoch(self) -> None:
         for generator, member in zip(self.generators, self.members, strict=True):
@@ -78,11 +76,12 @@ class Stack(Learner):
         return to_arrays({name: view[position] for name, view in self.values.items()})
 
     def moments(self, position: int) -> Arrays:
-        return to_arrays({name: view[position] for name, view in self.state.items()} | {"step": self.adam.steps})
+        steps = {f"{name}/step": self.adam.steps for name in self.values}
+        return to_arrays({name: view[position] for name, view in self.state.items()} | steps)
 
 
 class Single(Learner):
-    """Any module at all, with torch's own Adam and its own turn at the global random generator."""
+    """Any module at all, with its own turn at the global random generator."""
 
     def __init__(self, member: Member, model: nn.Module, device: torch.device) -> None:
         self.members = [member]
@@ -95,26 +94,19 @@ class Single(Learner):
             if device.type == "cpu"
             else torch.cuda.default_generators[torch.cuda.current_device()]
         )
-        self.adam = torch.optim.Adam(
-            model.parameters(), weight_decay=member.run.recipe.params["weight_decay"], fused=True
-        )
-        self.named = dict(model.named_parameters())
-        for key, tensor in to_tensors(member.moments or {}).items():
-            name, _, slot = key.rpartition("/")
-            self.adam.state[self.named[name]][slot] = tensor.to(device)
+        self.adam = SingleAdam(model)
+        self.adam.state = {key: tensor.to(device) for key, tensor in to_tensors(member.moments or {}).items()}
 
     def start_epoch(self) -> None:
         (member,) = self.members
-        self.adam.param_groups[0]["lr"] = member.lr
         self.noise = self.generator.manual_seed(noise_seed(member.run.seed, member.epoch)).get_state()
 
     def step(self, batch: Batch, targets: Targets) -> Tensor:
         self.generator.set_state(self.noise)
         loss, curve = losses(as_output(self.model(batch)), targets)
         self.noise = self.generator.get_state()
-        loss.backward()
-        self.adam.step()
-        self.adam.zero_grad()
+        (member,) = self.members
+        self.adam.step(loss, member.lr, member.run.recipe.params["weight_decay"])
         return curve
 
     def logits(self, batch: Batch) -> Tensor:
@@ -125,5 +117,4 @@ class Single(Learner):
         return model_state(self.model)
 
     def moments(self, position: int) -> Arrays:
-        states = {name: self.adam.state.get(parameter, {}) for name, parameter in self.named.items()}
-        return to_arrays({f"{name}/{slot}": value for name, state in states.items() for slot, value in state.items()})
+        return to_arrays(self.adam.state)

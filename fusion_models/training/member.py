@@ -13,6 +13,7 @@ from fusion_models.training.trained import Arrays, Trained
 class Member:
     run: Run
     keep_best: bool = False
+    repeatable: bool = False  # to the last bit, so it shares no arithmetic with other recipes
     weights: Arrays | None = None  # None: start from the seed
     moments: Arrays | None = None  # Adam's state
     history: list[dict[str, float]] = field(default_factory=list)

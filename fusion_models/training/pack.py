@@ -1,5 +1,6 @@
 """Trains a pack: members on one stream of batches, each as if it were alone."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -19,6 +20,9 @@ from fusion_models.training.loss import Targets
 from fusion_models.training.member import Member
 from fusion_models.training.stackable import stacking_key
 from fusion_models.training.trained import Trained, to_arrays
+
+# A step keeps the activations of all a stack's members, and those of sequences are large.
+_LARGEST_SEQUENCE_STACK = 6
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -49,23 +53,29 @@ class Pack:
                 recipe = member.run.recipe
                 build = partial(recipe.architecture.build, recipe.config, self.feed.shapes)
                 self.models[member] = model = build(member.run.seed)
-                self.stacking_keys[member] = stacking_key(model, build, self.feed.shapes)
+                stays_alone = member.repeatable and self.feed.has_sequences
+                self.stacking_keys[member] = None if stays_alone else stacking_key(model, build, self.feed.shapes)
                 member.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.learners = self._learners([member for member in members if not member.done])
 
     def _learners(self, members: list[Member]) -> list[Learner]:
-        together = defaultdict(list)
-        for member in members:
-            together[self.stacking_keys[member] or member].append(member)
         learners: list[Learner] = []
-        for key, alike in together.items():
+        for alike in self._groups(members):
             with _failing_alone(alike):
-                models = [self.models[member] for member in alike]
-                device = self.feed.device
-                learners.append(
-                    Stack(alike, models, device) if isinstance(key, str) else Single(key, models[0], device)
-                )
+                models, device = [self.models[member] for member in alike], self.feed.device
+                stacks = self.stacking_keys[alike[0]] and (len(alike) > 1 or not self.feed.has_sequences)
+                learners.append(Stack(alike, models, device) if stacks else Single(alike[0], models[0], device))
         return learners
+
+    def _groups(self, members: list[Member]) -> Iterator[list[Member]]:
+        together: dict[object, list[Member]] = defaultdict(list)
+        for member in members:
+            key = self.stacking_keys[member]
+            # Sequences stack only on one seed's batches, since other batches have other lengths.
+            together[(key, self.feed.has_sequences and member.run.seed) if key else member].append(member)
+        for alike in together.values():
+            count = math.ceil(len(alike) / _LARGEST_SEQUENCE_STACK) if self.feed.has_sequences else 1
+            yield from (alike[start::count] for start in range(count))
 
     def train(self, until: int | None = None, on_epoch: Callable[[int], bool] = lambda members: True) -> None:
         """Train until every member is done or at epoch `until`, or `on_epoch` returns false.

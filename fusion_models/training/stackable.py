@@ -3,12 +3,14 @@
 import types
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from pydantic import BaseModel
 from torch import nn
 
 from fusion_models.batch import Batch, Feature, Output, Shapes, as_output
-from fusion_models.features.spec import SEQUENCE_FEATURES
+from fusion_models.features.source import assemble
+from fusion_models.features.spec import SEQUENCE_FEATURES, SYMBOL_FEATURES
 from fusion_models.layers.heads import GradientReversal
 from fusion_models.training.stacking import STACKED_LAYERS, SharedBatch, stack_models
 
@@ -32,6 +34,8 @@ def signature(model: nn.Module) -> str | None:
     for name, module in model.named_modules():
         kind = type(module)
         attributes = {key: value for key, value in vars(module).items() if key not in _MODULE_ATTRIBUTES}
+        if kind is nn.LSTM:  # it also lists its weights among its attributes
+            attributes = {"settings": repr(module)}
         if kind not in STACKED_LAYERS and list(module.parameters(recurse=False)):
             return None
         if not _is_plain(list(attributes.values())):
@@ -42,7 +46,7 @@ def signature(model: nn.Module) -> str | None:
 
 def stacking_key(model: nn.Module, build: Callable[[int], nn.Module], shapes: Shapes) -> str | None:
     """Models with one key may share a stack. `build` makes the same architecture from another seed."""
-    key = signature(model) if SEQUENCE_FEATURES.isdisjoint(shapes.widths) else None
+    key = signature(model) if SYMBOL_FEATURES.isdisjoint(shapes.widths) else None
     if key is not None and key not in _verdicts:
         try:
             with torch.random.fork_rng(devices=[]):
@@ -62,10 +66,15 @@ def _require_close(actual: torch.Tensor, expected: torch.Tensor | None) -> None:
         raise ValueError("the stack differs from its members")
 
 
+def _random_feature(name: str, width: int) -> Feature:
+    lengths = np.arange(_PROBE_POSTS) % 3 + 2 if name in SEQUENCE_FEATURES else np.ones(_PROBE_POSTS, dtype=int)
+    return assemble(name, torch.randn(lengths.sum(), width), lengths, np.arange(_PROBE_POSTS))
+
+
 def _probe(models: list[nn.Module], shapes: Shapes, key: str) -> None:
     """Raises unless the stack gives the outputs and gradients of its members."""
     torch.default_generator.manual_seed(0)
-    batch = Batch({name: Feature(torch.randn(_PROBE_POSTS, width)) for name, width in shapes.widths.items()})
+    batch = Batch({name: _random_feature(name, width) for name, width in shapes.widths.items()})
     stacked, generators = stack_models(models, [0, 1], torch.device("cpu"))
     for training in (False, True):
         expected = []

@@ -24,7 +24,14 @@ class SharedBatch(Batch):
         self.members = members
 
     def __getitem__(self, name: str) -> Tensor:
-        return super().__getitem__(name).repeat(self.members, 1)
+        return torch.cat([super().__getitem__(name)] * self.members)
+
+    def mask(self, name: str) -> Tensor:
+        return super().mask(name).repeat(self.members, 1)
+
+    def lengths(self, name: str) -> Tensor | None:
+        lengths = super().lengths(name)
+        return None if lengths is None else lengths.expand(self.members, -1)
 
 
 def _stacked(tensors: Sequence[Tensor | None]) -> nn.Parameter | None:
@@ -42,7 +49,7 @@ class StackedLinear(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         weight = self.weight
-        result = linear(values.reshape(len(weight), -1, values.shape[-1]), weight, self.bias)
+        result = linear(values.reshape(weight.shape[0], -1, values.shape[-1]), weight, self.bias)
         return result.view(*values.shape[:-1], -1)
 
 
@@ -60,7 +67,7 @@ class StackedProjection(nn.Module):
         feature, weight, bias = batch.features[self.feature], self.linear.weight, self.linear.bias
         assert bias is not None
         projected = feature.per_post(linear(feature.rows, weight.flatten(0, 1), bias.flatten()))
-        return projected.unflatten(1, weight.shape[:2]).transpose(0, 1).flatten(0, 1)
+        return projected.unflatten(-1, weight.shape[:2]).movedim(-2, 0).flatten(0, 1)
 
 
 class StackedLayerNorm(nn.Module):
@@ -77,7 +84,27 @@ class StackedLayerNorm(nn.Module):
         if self.weight is None:
             return normal
         scaled = normal.reshape(len(self.weight), -1, *self.shape) * self.weight.unsqueeze(1)
-        return (scaled if self.bias is None else scaled + self.bias.unsqueeze(1)).view_as(values)
+        return (scaled if self.bias is None else scaled.add_(self.bias.unsqueeze(1))).view_as(values)
+
+
+class StackedLSTM(nn.Module):
+    """One call per member, since the fused kernel takes one set of weights. Other LSTMs than ours fail the probe."""
+
+    def __init__(self, layers: Sequence[nn.LSTM]) -> None:
+        super().__init__()
+        self.members, self.hidden = len(layers), layers[0].hidden_size
+        for name, _ in layers[0].named_parameters():
+            self.register_parameter(name, _stacked([getattr(layer, name) for layer in layers]))
+
+    def forward(self, values: Tensor, start: object = None) -> tuple[Tensor, None]:
+        if start is not None:
+            raise ValueError("a stacked LSTM starts from zeros")
+        zeros = values.new_zeros(1, len(values) // self.members, self.hidden)
+        settings = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": True}
+        by_member = zip(values.chunk(self.members), *(tensor.unbind() for tensor in self.parameters()), strict=True)
+        lstm: Any = torch.lstm
+        states = [lstm(rows, (zeros, zeros), own, train=self.training, **settings)[0] for rows, *own in by_member]
+        return torch.cat(states), None
 
 
 class StackedReversal(nn.Module):
@@ -95,6 +122,7 @@ class StackedDropout(nn.Module):
     """Draws for each member the masks that `nn.Dropout` draws on a CPU after `torch.manual_seed`."""
 
     kept: Tensor
+    scale: Tensor
 
     def __init__(self, rates: list[float], generators: list[torch.Generator]) -> None:
         super().__init__()
@@ -102,21 +130,25 @@ class StackedDropout(nn.Module):
         self.draws = list(zip(rates, generators, strict=True))
         if len(set(generators)) == 1:
             del self.draws[1:]
-        self.register_buffer("kept", torch.tensor([[1 - rate] for rate, _ in self.draws]), False)
+        self.register_buffer("kept", torch.tensor([[1 - rate] for rate, _ in self.draws], dtype=torch.float64), False)
+        self.register_buffer("scale", 1 / self.kept.float(), False)
 
     def forward(self, values: Tensor) -> Tensor:
         if not self.training or not any(rate for rate, _ in self.draws):
             return values
-        keep = values.new_ones(len(self.draws), values.numel() // self.members)
-        for row, (rate, generator) in zip(keep.unbind(), self.draws, strict=True):
+        # These are the numbers that `bernoulli_` compares, at a third of its cost.
+        noise = values.new_zeros(len(self.draws), values.numel() // self.members, dtype=torch.float64)
+        for row, (rate, generator) in zip(noise.unbind(), self.draws, strict=True):
             if rate:
-                row.bernoulli_(1 - rate, generator=generator)
-        return (values.reshape(self.members, -1) * keep.div_(self.kept)).view_as(values)
+                row.uniform_(generator=generator)
+        keep = noise.lt_(self.kept).to(values.dtype).mul_(self.scale)
+        return (values.reshape(self.members, -1) * keep).view_as(values)
 
 
 STACKED_LAYERS: dict[type[nn.Module], Any] = {
     Projection: StackedProjection,
     nn.Linear: StackedLinear,
+    nn.LSTM: StackedLSTM,
     nn.LayerNorm: StackedLayerNorm,
     GradientReversal: StackedReversal,
 }

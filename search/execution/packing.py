@@ -53,14 +53,11 @@ def make_packs(
         params = pack[0].run.recipe.params
         return cost(pack) * max(member.run.recipe.params["epochs"] for member in pack) / params["batch_size"] ** 0.5
 
-    seeds: dict[str, set[int]] = defaultdict(set)
-    for member in members:
-        seeds[member.run.recipe.key].add(member.run.seed)
     by_recipe: dict[object, Members] = defaultdict(list)
     by_stream: dict[object, dict[str, Members]] = defaultdict(lambda: defaultdict(list))
     for member in members:
         run = member.run
-        if len(seeds[run.recipe.key]) > 1 and not _has_sequences(member):
+        if member.repeatable and not _has_sequences(member):
             by_recipe[run.recipe.key, run.stream, member.epoch].append(member)
         else:
             by_stream[run.stream, run.seed, member.epoch][shape_key(run.recipe)].append(member)

@@ -1,6 +1,7 @@
 """A Tune trial is a worker on one core or GPU; each of its iterations trains one pack."""
 
 import ctypes
+import gc
 import os
 import pickle
 import platform
@@ -45,6 +46,7 @@ class PackTrainer(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         os.environ.update(config["environment"])
         _keep_freed_memory()
+        gc.freeze()  # else the collector keeps walking through everything that was imported
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)  # Adam's moments for unused inputs decay into the slow range
         self.mailbox = ray.get_actor(config["mailbox"])

@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -51,19 +52,19 @@ class _Demand(Searcher):
         """Nothing to save: a study resumes from its ledger."""
 
 
-class _Watcher(tune.Callback):
+class _Watcher(FIFOScheduler):
+    """Not a `Callback`: given one, Tune imports all its integrations before it starts a worker."""
+
     def __init__(self, pool: "TuneWorkers") -> None:
+        super().__init__()
         self.pool = pool
 
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self.pool.trials.append(trial)
+
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
         cause = str(trial.get_error() or "").strip().rpartition("\n")[2][:300]
         self.pool.mailbox.abandon.remote(trial.trial_id, f"its worker died: {cause}")
-
-    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        # Tune would wait for a pack whose result nobody wants any more.
-        for trial in trials if self.pool.closing and self.pool.jobs else ():
-            if trial.temporary_state.ray_actor is not None:
-                ray.kill(trial.temporary_state.ray_actor)
 
 
 class _WhenClosing(tune.Stopper):
@@ -74,7 +75,12 @@ class _WhenClosing(tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
-        return self.pool.closing
+        closing = self.pool.closing
+        # Tune would wait for a pack whose result nobody wants any more.
+        for trial in self.pool.trials if closing and self.pool.jobs else ():
+            if trial.temporary_state.ray_actor is not None:
+                ray.kill(trial.temporary_state.ray_actor)
+        return closing
 
 
 class TuneWorkers:
@@ -89,6 +95,7 @@ class TuneWorkers:
         self.pack_parameters = _GPU_PACK_PARAMETERS if use_gpu else CPU_PACK_PARAMETERS
         self.name = f"fusion-search-{uuid.uuid4().hex}"
         self.jobs: dict[int, Job] = {}
+        self.trials: list[Any] = []
         self.closing = False
         self._numbers, self._dataset_version, self._failed_starts = count(), 0, 0
         self._capacities: list[int] = []
@@ -101,7 +108,7 @@ class TuneWorkers:
         self._thread.start()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Tune pickles its searcher, callbacks and stopper for a restore that is never used.
+        # Tune pickles its searcher, scheduler and stopper for a restore that is never used.
         return object, ()
 
     def _run_tune(self, use_gpu: bool, scratch: str) -> None:
@@ -109,13 +116,14 @@ class TuneWorkers:
             logging.getLogger("ray").setLevel(logging.CRITICAL)
             tune.Tuner(
                 tune.with_resources(PackTrainer, {"cpu": 1, "gpu": int(use_gpu)}),
-                tune_config=tune.TuneConfig(search_alg=_Demand(self), num_samples=-1, max_concurrent_trials=self.most),
+                tune_config=tune.TuneConfig(
+                    search_alg=_Demand(self), scheduler=_Watcher(self), num_samples=-1, max_concurrent_trials=self.most
+                ),
                 run_config=tune.RunConfig(
                     name="workers",
                     storage_path=scratch,
                     verbose=0,
                     stop=_WhenClosing(self),
-                    callbacks=[_Watcher(self)],
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             ).fit()

@@ -18,8 +18,8 @@ class Candidate:
     members: list[Member]
 
     @classmethod
-    def of(cls, recipe: Recipe, seed: int, folds: int, keep_best: bool) -> "Candidate":
-        return cls(recipe, seed, [Member(Run(recipe, seed, fold), keep_best) for fold in range(folds)])
+    def of(cls, recipe: Recipe, seed: int, folds: int, keep_best: bool, repeatable: bool = False) -> "Candidate":
+        return cls(recipe, seed, [Member(Run(recipe, seed, fold), keep_best, repeatable) for fold in range(folds)])
 
     @property
     def key(self) -> str:

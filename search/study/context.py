@@ -52,7 +52,8 @@ class Context:
         starts = {member: run for member in members if (run := member.run.pretraining)}
         runs = {run.key: run for run in starts.values() if not self.folder.weights_file(run.key).exists()}
         errors = {}
-        for done in self.scheduler.train([Member(run, keep_best=True) for run in runs.values()], lambda epochs: None):
+        pretrained = [Member(run, keep_best=True, repeatable=True) for run in runs.values()]
+        for done in self.scheduler.train(pretrained, lambda epochs: None):
             if done.best and not done.error:
                 done.best.save(self.folder.weights_file(done.run.key))
             else:
