@@ -14,7 +14,7 @@ from torch import Tensor, nn
 # Compiling a kernel takes longer than most products, and the default cache forgets them too soon.
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 # Below this many multiplications, oneDNN's cost per call outweighs its speed.
-_SMALLEST_GAIN = 1_000_000
+_SMALLEST_GAIN = 2_000_000
 _SETTINGS, _SETTINGS_LOCK = torch.backends.mkldnn.matmul, threading.Lock()
 
 
@@ -53,6 +53,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not (weight.is_contiguous() or weight.mT.is_contiguous()):
+            weight = weight.clone()  # without its gaps; else torch would copy it for each product
         ctx.save_for_backward(inputs, weight)
         result = _onednn(inputs, weight.mT)
         return result if bias is None else result.add_(bias.unsqueeze(-2))

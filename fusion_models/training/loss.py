@@ -23,9 +23,8 @@ def losses(output: Output, targets: Targets) -> tuple[Tensor, Tensor]:
     detection = functional.binary_cross_entropy_with_logits(output.logit.view(shape), targets.labels, reduction="none")
     total = detection
     if output.event_logits is not None:
-        events = functional.cross_entropy(
-            output.event_logits, targets.events.flatten(), ignore_index=-1, reduction="none"
-        )
+        by_event = output.event_logits.T[None]  # a softmax along short rows is three times slower
+        events = functional.cross_entropy(by_event, targets.events.reshape(1, -1), ignore_index=-1, reduction="none")
         total = total + events.view(shape)
     if output.penalty is not None:
         total = total + output.penalty.view(shape)
