@@ -97,7 +97,7 @@ def train(sampled: dict[str, Any], work: dict[str, Any]) -> None:
 
 def main(work_file: str) -> None:
     work = pickle.loads(Path(work_file).read_bytes())
-    with ray_session(None) as scratch:
+    with ray_session(None) as session, session.joined():
         from ray import tune
         from ray.air.integrations.mlflow import MLflowLoggerCallback
         from ray.tune.schedulers import ASHAScheduler
@@ -116,7 +116,7 @@ def main(work_file: str) -> None:
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
-                storage_path=scratch,
+                storage_path=session.scratch,
                 verbose=0,
                 callbacks=[MLflowLoggerCallback(f"sqlite:///{Path('stock.db').absolute()}", experiment_name="stock")],
             ),

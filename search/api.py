@@ -1,12 +1,15 @@
 """Studies from Python: `launch`, `open_study`, `Study.export` and `predict`."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from search.announcements import show_next_steps, show_outcome, show_plan
+from search.execution.ray_session import cluster_address, ray_session
 from search.records.folder import StudyFolder
 from search.space.document import read_document
+from search.space.schema import parse_space
 from search.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -122,17 +125,24 @@ def run_space(
 ) -> Path:
     document = read_document(space, data, assignments)
     folder, terminal = StudyFolder(out or Path("runs") / document.name), Terminal(quiet)
+    search = parse_space(document).search
+    cluster = cluster_address(address, search.workers)
+    uses_ray = not dry_run and (cluster is not None or search.workers != 0)
 
-    from search.launching import launch_study, rehearse_study
-    from search.study.plan import make_plan
+    with ray_session(cluster) if uses_ray else nullcontext() as session:
+        # These imports are slow, and Ray starts meanwhile.
+        from search.execution.starting import check_device
+        from search.launching import launch_study, rehearse_study
+        from search.study.plan import make_plan
 
-    plan = make_plan(document)
-    show_plan(plan, terminal)
-    if dry_run:
-        rehearse_study(plan, folder, terminal)
-    else:
-        launch_study(plan, folder, address, terminal)
-        if folder.summary:
-            show_outcome(folder, terminal)
-            show_next_steps(folder, terminal)
+        check_device(search, cluster)
+        plan = make_plan(document)
+        show_plan(plan, terminal)
+        if dry_run:
+            rehearse_study(plan, folder, terminal)
+            return folder.path
+        launch_study(plan, folder, session, terminal)
+    if folder.summary:
+        show_outcome(folder, terminal)
+        show_next_steps(folder, terminal)
     return folder.path

@@ -1,16 +1,15 @@
 """Launches or resumes a study: checks, lock, features, workers, stages, report."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from filelock import Timeout
 
 from fusion_models.errors import InputError
 from fusion_models.spreadsheet import write_csv
-from search.execution.ray_session import cluster_address
+from search.execution.ray_session import RaySession
 from search.execution.scheduler import Scheduler
-from search.execution.starting import check_device, start_workers
+from search.execution.starting import start_workers
 from search.records.folder import StudyFolder, write_json
 from search.records.ledger import drop_torn_tail
 from search.report.page import write_report
@@ -63,9 +62,8 @@ def _report(folder: StudyFolder, terminal: Terminal) -> None:
         )
 
 
-def launch_study(plan: Plan, folder: StudyFolder, address: str | None, terminal: Terminal) -> None:
-    address = cluster_address(address, plan.space.search.workers)
-    check_device(plan.space.search, address)
+def launch_study(plan: Plan, folder: StudyFolder, session: RaySession | None, terminal: Terminal) -> None:
+    on_cluster = session is not None and session.cluster is not None
     with locked(folder):
         check_same_study(folder, plan)
         features = StudyFeatures(plan, terminal)
@@ -77,15 +75,15 @@ def launch_study(plan: Plan, folder: StudyFolder, address: str | None, terminal:
         if not missing:
             terminal.say("All features are cached; nothing to encode.")
         with following(folder, terminal):
-            if address is None:  # on one machine, one copy of the encoder uses all the cores
+            if not on_cluster:  # on one machine, one copy of the encoder uses all the cores
                 features.extract(missing)
-            with ThreadPoolExecutor(1) as aside, start_workers(plan.space.search, address) as workers:
-                try:
-                    if address is not None:
+            try:
+                with start_workers(plan.space.search, session) as workers:
+                    if on_cluster:
                         features.extract(missing, workers)
                     features.attach(plan.specs)
                     workers.share(plan.dataset)
                     run_stages(Context(plan, folder, features, Scheduler(workers, plan.dataset), terminal))
-                finally:
-                    write_trials(folder)
-                aside.submit(_report, folder, terminal)  # while Ray shuts down, which is mostly waiting
+            finally:
+                write_trials(folder)
+            _report(folder, terminal)

@@ -79,18 +79,10 @@ def quick_study(space, out="study", **overrides):
 
     with (
         mock.patch("search.launching.following", lambda *arguments: nullcontext()),
-        mock.patch("search.launching.start_workers", _in_process),
+        mock.patch("search.api.ray_session", lambda cluster: nullcontext()),
         mock.patch("search.launching.write_report"),
     ):
         return launch(space, out=out, overrides=overrides, quiet=True)
-
-
-def _in_process(search, address):
-    import torch
-
-    from search.execution.workers import InProcess
-
-    return nullcontext(InProcess(torch.device("cpu")))
 
 
 def mlflow_runs(uri="sqlite:///mlflow.db"):

@@ -66,6 +66,11 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(tiny, workspace):
     assert list(workspace.iterdir()) == []
 
 
+def test_a_dry_run_refuses_an_address_that_a_launch_would(workspace):
+    done = command("launch", "bpmf_dim", "--dry-run", "--address", "ray://localhost:10001", check=False)
+    assert done.returncode == 2 and "--address auto" in done.stderr
+
+
 def test_models_lists_models_and_their_settings():
     assert "m_model" in command("models").stdout
     assert any(line.split()[:2] == ["lstm_hidden", "256"] for line in command("models", "pmfd").stdout.splitlines())

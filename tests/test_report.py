@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from optuna.distributions import FloatDistribution
 from sklearn.metrics import confusion_matrix
-from support import _in_process, command, quick_study
+from support import command, quick_study
 
 from search.api import launch
 from search.records.folder import StudyFolder, write_json
@@ -231,8 +231,7 @@ def test_edge_cases(tiny, workspace, case):
 
 def test_a_launch_writes_the_report_and_survives_one_that_fails(tiny, workspace, capsys, monkeypatch):
     monkeypatch.setattr("search.launching.following", lambda *arguments: nullcontext())
-    monkeypatch.setattr("search.launching.start_workers", _in_process)
-    space = tiny | {"model": "bpmf", "params": {"epochs": 1}, "search": {"confirm_seeds": 0}}
+    space = tiny | {"model": "bpmf", "params": {"epochs": 1}, "search": {"confirm_seeds": 0, "workers": 0}}
     assert "Winner: trial 0" in words_of(launch(space, out="study").path / "report.html")
     monkeypatch.setattr("search.report.page.sections_of", mock.Mock(side_effect=ValueError("no figure")))
     assert launch(space, out="study").summary["best"]["trial"] == 0

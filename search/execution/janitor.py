@@ -1,6 +1,6 @@
-"""Outlives a launch, however that ends, to remove its scratch folder and what is left of its Ray.
+"""Outlives a launch, however that ends, to remove its scratch folder and its private Ray.
 
-Ray's agents survive a killed driver. They are known by their home, which is the scratch folder.
+Ray's processes are known by their home, which is the scratch folder.
 """
 
 import shutil

@@ -10,11 +10,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from fusion_models.errors import InputError
-from search.command import Terminated
+from search.command import StudyFailure, Terminated
 
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -29,7 +30,7 @@ _LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only
     "SPT_NOENV": "1",  # Ray's process titles would overwrite the environment that the janitor reads
 }
-_OBJECT_STORE_BYTES = 2 * 2**30
+_HEAD_LOG = "head.log"
 _LONGEST_TEMP_PATH = 20  # Ray's sockets lie below it, and a socket's path holds about 100 bytes
 
 
@@ -44,7 +45,7 @@ def cluster_address(asked: str | None, workers: int | None) -> str | None:
     return address if address and address != "local" else None
 
 
-def prepare_environment(address: str | None) -> None:
+def _prepare_environment(address: str | None) -> None:
     """Ray reads these when it is imported."""
     os.environ.update(_ALWAYS)
     if address is None:
@@ -59,18 +60,9 @@ def prepare_environment(address: str | None) -> None:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
-@contextmanager
-def _private_home(folder: Path) -> Iterator[None]:
-    """Without this file in its home, Ray's head asks the cloud metadata addresses where it runs."""
-    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    saved = dict(os.environ)
-    os.environ.update(HOME=str(folder), PYTHONUSERBASE=site.getuserbase())
-    try:
-        yield
-    finally:
-        for name in ("HOME", "PYTHONUSERBASE"):
-            del os.environ[name]
-            os.environ.update({name: saved[name]} if name in saved else {})
+def _script(name: str, scratch: str) -> list[str]:
+    """By path, since a program may have put this package on `sys.path` itself."""
+    return [sys.executable, "-P", str(Path(__file__).with_name(name)), scratch]
 
 
 @contextmanager
@@ -79,8 +71,7 @@ def _scratch_folder() -> Iterator[str]:
     is_too_long = os.name == "posix" and len(os.fsencode(parent)) > _LONGEST_TEMP_PATH
     scratch = tempfile.mkdtemp(prefix="fusion-", dir="/tmp" if is_too_long else parent)
     # The janitor starts work when its standard input closes, as it does when this process is killed.
-    janitor = [sys.executable, "-m", "search.execution.janitor", scratch]
-    with subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True):
+    with subprocess.Popen(_script("janitor.py", scratch), stdin=subprocess.PIPE, start_new_session=True):
         yield scratch
 
 
@@ -97,27 +88,67 @@ def _keeping_sigterm() -> Iterator[None]:
             signal.signal(signal.SIGTERM, handler)
 
 
-@contextmanager
-def ray_session(address: str | None) -> Iterator[str]:
-    """Yields a scratch folder that lasts as long as the session."""
-    prepare_environment(address)
-    import ray
+def _start_head(scratch: str) -> "subprocess.Popen[str]":
+    # Without this file in its home, Ray's head asks the cloud metadata addresses where it runs.
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    with Path(scratch, _HEAD_LOG).open("w") as log:
+        return subprocess.Popen(
+            _script("head.py", scratch),
+            env=os.environ | {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+        )
 
-    init = partial(ray.init, logging_level=logging.CRITICAL, log_to_driver=False)
-    with _scratch_folder() as scratch:
+
+@dataclass(frozen=True)
+class RaySession:
+    cluster: str | None  # its address; None for a private Ray
+    scratch: str  # a folder that lasts as long as the session
+    head_output: IO[str] | None
+
+    def _private_address(self) -> str:
+        assert self.head_output is not None
+        for line in self.head_output:
+            if line.startswith("address "):
+                return line.split()[1]
+        cause = Path(self.scratch, _HEAD_LOG).read_text(errors="replace").strip().rpartition("\n")[2]
+        raise StudyFailure(f"Ray did not start: {cause or 'its process was ended'}")
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        import ray
+
         try:
-            if address is None:
-                with _keeping_sigterm(), _private_home(Path(scratch)):
-                    init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, _temp_dir=scratch)
-            else:
-                try:
-                    with _keeping_sigterm():
-                        init(address)
-                except (ConnectionError, ValueError) as error:
-                    raise InputError(
-                        f"no Ray cluster answers at '{address}' ({str(error).partition('. ')[0]}). Launch on "
-                        "the cluster's head with --address auto, or on this machine alone with --address local."
-                    ) from error
-            yield scratch
+            try:
+                with _keeping_sigterm():
+                    address = self.cluster or self._private_address()
+                    ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
+            except (ConnectionError, ValueError) as error:
+                cause = str(error).partition(". ")[0]
+                if self.cluster is None:
+                    raise StudyFailure(f"Ray did not start: {cause}") from error
+                raise InputError(
+                    f"no Ray cluster answers at '{self.cluster}' ({cause}). Launch on "
+                    "the cluster's head with --address auto, or on this machine alone with --address local."
+                ) from error
+            yield
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def ray_session(cluster: str | None) -> Iterator[RaySession]:
+    """Without a cluster, a private Ray starts in the background."""
+    _prepare_environment(cluster)
+    with _scratch_folder() as scratch:
+        if cluster is not None:
+            yield RaySession(cluster, scratch, None)
+            return
+        with _start_head(scratch) as head:
+            try:
+                yield RaySession(None, scratch, head.stdout)
+            finally:
+                head.kill()

@@ -8,7 +8,7 @@ import torch
 
 from fusion_models.errors import InputError
 from fusion_models.files import cache_folder
-from search.execution.ray_session import ray_session
+from search.execution.ray_session import RaySession
 from search.execution.workers import InProcess, Workers
 from search.space.schema import Search
 
@@ -22,20 +22,22 @@ def check_device(search: Search, address: str | None) -> None:
 
 
 @contextmanager
-def start_workers(search: Search, address: str | None) -> Iterator[Workers]:
-    has_gpu = address is None and search.device != "cpu" and torch.cuda.is_available()
-    if search.workers == 0 and address is None:
+def start_workers(search: Search, session: RaySession | None) -> Iterator[Workers]:
+    """Without a session, the one worker is this process."""
+    is_remote = session is not None and session.cluster is not None
+    has_gpu = not is_remote and search.device != "cpu" and torch.cuda.is_available()
+    if session is None:
         yield InProcess(torch.device("cuda" if has_gpu else "cpu"))
         return
-    environment = {} if address else {"HOME": str(Path.home()), "FUSION_SEARCH_CACHE": str(cache_folder())}
-    with ray_session(address) as scratch:
+    environment = {} if is_remote else {"HOME": str(Path.home()), "FUSION_SEARCH_CACHE": str(cache_folder())}
+    with session.joined():
         import ray
 
         from search.execution.tune_workers import TuneWorkers
 
-        if address is not None:
+        if is_remote:
             resources = ray.cluster_resources()
             offers_gpu = "GPU" in resources or GPU_WORKERS_RESOURCE in resources
             has_gpu = search.device == "cuda" or (search.device == "auto" and offers_gpu)
-        with closing(TuneWorkers(has_gpu, search.workers, address is not None, environment, scratch)) as workers:
+        with closing(TuneWorkers(has_gpu, search.workers, is_remote, environment, session.scratch)) as workers:
             yield workers

@@ -26,7 +26,6 @@ def _plan(folder: StudyFolder, choice: Choice, data: str | None) -> Plan:
     if data is not None:
         manifest["space"]["data"]["path"] = data
     space = fixed_space(manifest, choice.recipe, choice.seeds)
-    space["search"]["workers"] = 0
     with TemporaryDirectory() as scratch:
         if choice.recipe["source"]:  # the user's file may have changed since
             space["model"] = str(write_source(choice.recipe, Path(scratch)))

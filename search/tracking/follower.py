@@ -4,13 +4,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from search.records.folder import StudyFolder
 from search.terminal import Terminal
 
 LOG_FILE = ".mlflow.log"
-_SECONDS_WITHOUT_PROGRESS = 60
+_SECONDS_IN_SILENCE, _SECONDS_WITHOUT_PROGRESS = 5, 60
 
 
 @contextmanager
@@ -32,6 +32,10 @@ def following(folder: StudyFolder, terminal: Terminal) -> Iterator[None]:
         mirror.stdin.close()
         finished = time.time()
         try:
+            with suppress(subprocess.TimeoutExpired):
+                mirror.wait(_SECONDS_IN_SILENCE)
+            if mirror.poll() is None:
+                terminal.say(f"Waiting for MLflow. All that is finished can be read in {folder.path} meanwhile.")
             while (
                 mirror.poll() is None and time.time() - max(finished, log.stat().st_mtime) < _SECONDS_WITHOUT_PROGRESS
             ):

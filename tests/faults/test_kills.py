@@ -102,6 +102,13 @@ def test_a_kill_while_ray_starts_leaves_nothing(tiny, workspace, ray_folder, sen
     assert not list(ray_folder.iterdir())
 
 
+def test_a_ray_that_cannot_start_gives_its_cause_and_leaves_nothing(tiny, workspace, ray_folder):
+    path = write_space("space.yaml", small_space(tiny, workers=1))
+    output = launched(path, status=1, RAY_OVERRIDE_RESOURCES="not JSON")
+    assert "failed: Ray did not start" in output and "Expecting value" in output
+    assert not list(ray_folder.iterdir())
+
+
 def test_workers_die_mid_pack(tiny, workspace):
     """One is killed from outside, and a trial kills every worker that it meets."""
     params = {"folder": str(workspace), "fault": ["none", "crash"], "lr": 0.01}
