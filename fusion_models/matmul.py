@@ -6,6 +6,7 @@ processors with AMX, so on the others that setting changes the speed and not the
 
 import os
 import threading
+from functools import cache
 from typing import Any
 
 import torch
@@ -15,7 +16,8 @@ from torch import Tensor, nn
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 # Below this many multiplications, oneDNN's cost per call outweighs its speed.
 _SMALLEST_GAIN = 2_000_000
-_SETTINGS, _SETTINGS_LOCK = torch.backends.mkldnn.matmul, threading.Lock()
+_SETTINGS = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+_SETTINGS_LOCK = threading.Lock()
 
 
 def _onednn(left: Tensor, right: Tensor) -> Tensor:
@@ -28,6 +30,7 @@ def _onednn(left: Tensor, right: Tensor) -> Tensor:
             _SETTINGS.fp32_precision = before
 
 
+@cache  # not on import: a process that has computed cannot fork safely
 def _keeps_float32() -> bool:
     """Checked as well as expected, since a later oneDNN may round on more processors."""
     processor = torch.cpu.get_capabilities()
@@ -37,12 +40,9 @@ def _keeps_float32() -> bool:
     return _onednn(needs_every_bit, torch.eye(128)).equal(needs_every_bit)
 
 
-_HAS_ONEDNN = _keeps_float32()
-
-
 def _gains(left: Tensor, right: Tensor) -> bool:
     is_large = left.numel() * right.shape[-1] >= _SMALLEST_GAIN
-    return is_large and _HAS_ONEDNN and left.is_cpu and left.dtype is torch.float32
+    return is_large and left.is_cpu and left.dtype is torch.float32 and _keeps_float32()
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

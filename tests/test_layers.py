@@ -11,7 +11,7 @@ from fusion_models.batch import Batch, Feature, Shapes
 from fusion_models.layers.fusion import BilinearPooling, CoordinateAttention, Gate, WeightedSum
 from fusion_models.layers.heads import GradientReversal
 from fusion_models.layers.sequences import BiLSTM, CrossAttentionBlock, GuidedAttention, TextCNN, by_length, masked_mean
-from fusion_models.matmul import linear
+from fusion_models.matmul import linear, product
 from fusion_models.models.pmfd import PMFD
 from fusion_models.models.trimoon import TRIMOON
 
@@ -113,6 +113,20 @@ def test_grouping_by_length_skips_padding_and_changes_nothing():
     assert sum(seen) < mask.numel() / 3
 
 
+def test_grouping_a_repeated_batch_keeps_each_copy_together_in_every_chunk():
+    lengths = torch.randint(1, 9, (64,)).index_fill(0, torch.tensor([3, 40]), 60).expand(3, -1)
+    mask, chunks = torch.arange(60) < lengths.reshape(-1, 1), []
+
+    def encode(values, mask):
+        chunks.append(values[:, 0].view(3, -1))
+        return values[:, 0]
+
+    rows = torch.arange(3 * 64)
+    assert torch.equal(by_length(encode, lengths, rows[:, None].repeat(1, 60), mask), rows)
+    assert len(chunks) > 1
+    assert all(torch.equal(chunk, chunk[0] + torch.tensor([[0], [64], [128]])) for chunk in chunks)
+
+
 def test_trimoon_joins_its_stages_as_documented():
     model = TRIMOON(TRIMOON.Config(feature_dim=8, dropout=0), Shapes({"tokens": 3, "regions": 3}))
     text, image, everything = torch.randn(1, 5, 8), torch.randn(1, 4, 8), torch.ones(1, 5, dtype=torch.bool)
@@ -136,11 +150,22 @@ def test_pmfd_joins_its_stages_as_documented():
 
 @pytest.mark.parametrize("members", [(), (3,)])
 @pytest.mark.parametrize("rows", [4, 300])
-def test_fast_products_equal_torchs(members, rows):
+@pytest.mark.parametrize("turned", [False, True])
+def test_fast_products_equal_torchs(members, rows, turned):
     shapes = (rows, 200), (64, 200), (64,)
     inputs, weight, bias = tensors = [torch.randn(*members, *shape, requires_grad=True) for shape in shapes]
+    weight = weight.mT.contiguous().mT if turned else weight
     expected, actual = inputs @ weight.mT + bias.unsqueeze(-2), linear(inputs, weight, bias)
     upstream = torch.randn_like(expected)
     assert_close(actual, expected, atol=1e-3, rtol=1e-4)
     gradients = [torch.autograd.grad(result, tensors, upstream) for result in (actual, expected)]
     assert_close(*gradients, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(300, 768, 64), (1, 2048, 1280), (8, 128, 64, 320), (700, 3, 64, 64)])
+def test_fast_products_keep_every_bit_and_leave_torchs_settings_alone(shape):
+    *batch, rows, inner, columns = shape
+    left, picks = torch.randn(*batch, rows, inner), torch.eye(inner, columns).repeat(*batch, 1, 1)
+    kept = min(inner, columns)
+    assert torch.equal(product(left, picks)[..., :kept], left[..., :kept])
+    assert torch.get_float32_matmul_precision() == "highest"

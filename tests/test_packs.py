@@ -1,6 +1,7 @@
 """A member does not depend on its pack-mates."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from training_support import Bench, curve
 from benchmarks.plain_loop import train_alone
 from fusion_models.batch import Shapes
 from fusion_models.features.encoders import Pinned
+from fusion_models.metrics import score
 from fusion_models.models.registry import Architecture
 from fusion_models.training.dataset import equalising_weights
-from fusion_models.training.learners import Stack
+from fusion_models.training.learners import Single, Stack
 from fusion_models.training.member import Member
 from fusion_models.training.pack import Pack
 from fusion_models.training.recipe import Recipe, Run
@@ -33,6 +35,11 @@ def assert_as_alone(bench, members):
         assert member.error is None
         alone = train_alone(member.run, bench.pantry)
         np.testing.assert_allclose(member.val_probs, alone[member.best_epoch - 1], atol=TOLERANCE)
+
+
+def losses_alone(bench, member):
+    labels = bench.plan.dataset.labels[bench.plan.dataset.validation(0)]
+    return score(labels, np.stack(train_alone(member.run, bench.pantry)))["loss"]
 
 
 def test_mixed_widths_rates_and_dropout_match_solo_runs(bench):
@@ -56,6 +63,40 @@ def test_seeds_share_a_stack_and_keep_their_own_batches(bench):
     bench.train(*members)
     assert_as_alone(bench, members)
     assert len({tuple(curve(member)) for member in members}) == 3
+
+
+@pytest.fixture
+def trimoon(tiny, workspace, monkeypatch):
+    monkeypatch.setattr("fusion_models.layers.sequences._SPLIT_COST", 0)  # so that short posts are chunked too
+    return Bench("trimoon", **tiny, feature_dim=8, lstm_hidden=4, region_grid=2, epochs=3, patience=None)
+
+
+def test_sequence_models_stack_on_one_seed_and_match_solo_runs(trimoon):
+    alike = [trimoon.member(lr=1e-3, dropout=0.3), trimoon.member(lr=3e-3, dropout=0), trimoon.member(lr=2e-3)]
+    members = [*alike, trimoon.member(seed=1)]
+    pack = Pack(members, trimoon.pantry)
+    assert [(type(learner), len(learner.members)) for learner in pack.learners] == [(Stack, 3), (Single, 1)]
+    pack.train()
+    assert_as_alone(trimoon, members)
+
+
+def test_a_member_moves_between_a_stack_and_training_alone(trimoon):
+    trimoon.train(member := trimoon.member(), until=1)
+    trimoon.train(mate := trimoon.member(lr=3e-3, epochs=2), until=1)
+    assert [type(learner) for learner in Pack([member, mate], trimoon.pantry).learners] == [Stack]
+    trimoon.train(member, mate)
+    np.testing.assert_allclose(curve(member), losses_alone(trimoon, member), atol=1e-5)
+
+
+@pytest.mark.parametrize("fixture", ["bench", "trimoon"])
+def test_a_repeatable_member_gives_the_same_bits_among_other_recipes(fixture, request):
+    bench = request.getfixturevalue(fixture)
+    alone, *together = (replace(bench.member(lr=lr), repeatable=True) for lr in (1e-3, 1e-3, 2e-3, 3e-3))
+    bench.train(alone)
+    for pack in make_packs(together, lambda recipe: 1000, workers=1, limit=10**6):
+        assert all(len(learner.members) == 1 for learner in Pack(pack, bench.pantry).learners)
+        bench.train(*pack)
+    assert together[0].history == alone.history
 
 
 def test_survivors_are_repacked_when_others_stop(bench):
@@ -122,3 +163,16 @@ def test_every_member_lands_in_exactly_one_pack_of_its_stream(choices, workers, 
     packs = make_packs(members, lambda recipe: recipe.params["feature_dim"], workers, limit)
     assert sorted(id(member) for pack in packs for member in pack) == sorted(map(id, members))
     assert all(len({member.run.stream for member in pack}) == 1 for pack in packs)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.sampled_from([8, 64, 256]), min_size=2, max_size=30), st.integers(2, 8))
+def test_packs_keep_all_workers_busy_when_there_is_enough_work(widths, workers):
+    bpmf, encoders = Architecture("bpmf"), {"text": Pinned("a", "1"), "image": Pinned("b", "1")}
+    configs = [bpmf.config_class(feature_dim=width, lr=1e-3 + n * 1e-5) for n, width in enumerate(widths)]
+    members = [Member(Run(Recipe.of(bpmf, config, encoders), 0)) for config in configs]
+    packs = make_packs(members, lambda recipe: 10**6 * recipe.params["feature_dim"], workers, 10**12)
+    loads = [0] * workers
+    for pack in packs:
+        loads[loads.index(min(loads))] += sum(member.run.recipe.params["feature_dim"] for member in pack)
+    assert max(loads) <= sum(widths) / workers + max(widths) + 1

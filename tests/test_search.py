@@ -86,7 +86,12 @@ def test_flipping_the_test_labels_changes_no_choice(space, tiny, tmp_path):
 
 @pytest.mark.parametrize(
     ("search", "tolerance"),
-    [({"confirm_seeds": 3}, 0), ({"confirm_seeds": 2, "average_seeds": True}, 0), ({"confirm_seeds": 0}, 1e-3)],
+    [
+        ({"confirm_seeds": 3}, 0),
+        ({"confirm_seeds": 1}, 0),
+        ({"confirm_seeds": 2, "average_seeds": True}, 0),
+        ({"confirm_seeds": 0}, 1e-3),
+    ],
 )
 def test_launching_best_yaml_reproduces_the_winner(space, search, tolerance):
     first = quick_study(space(trials=8, **search), "first")

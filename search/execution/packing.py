@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -15,7 +16,8 @@ _PER_MEMBER = frozenset(
     {"lr", "lr_decay", "weight_decay", "epochs", "patience", "loss_weighting", "dropout", "grl_lambda"}
 )
 # What a pack, a stack and a member cost a step beyond their arithmetic, in parameters that cost as much.
-_PACK_OVERHEAD, _STACK_OVERHEAD, _MEMBER_OVERHEAD = 50_000, 200_000, 40_000
+_PACK_OVERHEAD, _STACK_OVERHEAD, _MEMBER_OVERHEAD = 50_000, 150_000, 25_000
+_COST_STEP = 5_000
 # Batches of sequences outgrow any cache and cost more to gather, so more members should share them.
 _ROOM_FOR_SEQUENCES = 3
 
@@ -71,12 +73,8 @@ def make_packs(
         for by_shape in by_stream.values():
             on_stream = [member for alike in by_shape.values() for member in alike]
             room = limit * (_ROOM_FOR_SEQUENCES if _has_sequences(on_stream[0]) else 1)
-
-            def parts(pack: Members, room: int = room) -> float:
-                return max(size(pack) / room, round(cost(pack) / share))
-
-            stacks = [stack for alike in by_shape.values() for stack in _split(alike, parts(alike))]
-            packs += _deal(stacks, math.ceil(parts(on_stream)), cost)
+            count = max(math.ceil(size(on_stream) / room), round(cost(on_stream) / share))
+            packs += _even_runs(on_stream, count, cost)
         return sorted(packs, key=duration, reverse=True)
 
     def end(packs: list[Members]) -> float:
@@ -92,8 +90,17 @@ def _loads(durations: Iterable[float], workers: int) -> list[float]:
     return loads
 
 
-def _deal(stacks: list[Members], count: int, cost: Callable[[Members], int]) -> list[Members]:
-    packs: list[Members] = [[] for _ in range(min(count, len(stacks)))]
-    for stack in sorted(stacks, key=cost, reverse=True):
-        min(packs, key=cost).extend(stack)
-    return packs
+def _even_runs(members: Members, count: int, cost: Callable[[Members], int]) -> list[Members]:
+    """At most `count` runs of neighbours, with the costliest as cheap as can be. Each cut parts one stack at most."""
+
+    def filled_to(most: int) -> list[Members]:
+        runs: list[Members] = []
+        rest = members
+        while rest and len(runs) <= count:
+            length = max(1, bisect_right(range(1, len(rest) + 1), most, key=lambda end: cost(rest[:end])))
+            runs.append(rest[:length])
+            rest = rest[length:]
+        return runs
+
+    limits = range(0, cost(members) + _COST_STEP, _COST_STEP)
+    return filled_to(limits[bisect_left(limits, True, key=lambda most: len(filled_to(most)) <= count)])

@@ -51,7 +51,8 @@ def train_fits(context: Context, wanted: Sequence[tuple[Recipe, int]], role: str
         return {entry.fit: entry for book in (SEARCH, FITS) for entry in folder.finished_trials(book)}
 
     known = recorded()
-    candidates = {new.key: new for new in (Candidate.of(*pair, folds, keep_best=True, repeatable=True) for pair in wanted)}
+    fresh = (Candidate.of(recipe, seed, folds, keep_best=True, repeatable=True) for recipe, seed in wanted)
+    candidates = {candidate.key: candidate for candidate in fresh}
     todo = [
         candidate
         for key, candidate in candidates.items()
