@@ -6,19 +6,17 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 import requests
 from ruamel.yaml import YAML
 from support import command, quick_study
 
+from benchmarks.serving import serving
 from fusion_models import predictor
 from fusion_models.errors import InputError
 from fusion_models.exported import CARD, DETECTOR
@@ -262,28 +260,6 @@ def test_a_registered_model_runs_on_the_code_that_it_carries(workspace, tiny):
     code, probs = json.loads(subprocess.check_output([sys.executable, "-c", LOAD_ELSEWHERE], env=environment))
     assert Path(code).parents[1].name == "code"
     np.testing.assert_allclose(probs, expected.prob_fake, atol=TOLERANCE)
-
-
-@contextmanager
-def serving(model):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    scripts = Path(sys.executable).parent
-    line = [scripts / "mlflow", "models", "serve", "-m", model, "--env-manager", "local", "--port", str(port)]
-    server = psutil.Popen(line, env=os.environ | {"PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}"})
-    try:
-        for _ in range(600):
-            assert server.poll() is None
-            try:
-                requests.get(f"http://127.0.0.1:{port}/ping", timeout=60)
-                break
-            except requests.ConnectionError:
-                time.sleep(0.3)
-        yield f"http://127.0.0.1:{port}/invocations"
-    finally:
-        for process in [*server.children(recursive=True), server]:
-            process.kill()
-        server.wait()
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from torch import Tensor
 from fusion_models.batch import Feature
 from fusion_models.features.preprocessing import Preprocessing
 from fusion_models.features.spec import SEQUENCE_FEATURES, SYMBOL_FEATURES
-from fusion_models.features.store import FeatureTable
+from fusion_models.features.store import FeatureTable, request_pages
 
 # A CPU worker copies a table up to this size. Larger ones, tokens and regions stay in the shared page cache.
 RESIDENT_BYTES = 256 * 2**20
@@ -45,12 +45,11 @@ class FeatureSource:
         room = 0 if self.shards[0].dtype is torch.float16 else RESIDENT_BYTES
         if device.type == "cuda":
             room = torch.cuda.mem_get_info(device)[0] // 4
-        self.resident = self._read(np.arange(len(table.length))) if size <= room else None
+        self.resident = self._read(table.slices(self.shards, np.arange(len(table.length)))) if size <= room else None
         # Where few posts repeat, looking for repeats costs more than it saves.
         self.repeats = len(table.length) < 0.8 * len(table.item_of_post)
 
-    def _read(self, items: np.ndarray) -> Tensor:
-        slices: Sequence[Tensor] = self.table.slices(self.shards, items)
+    def _read(self, slices: Sequence[Tensor]) -> Tensor:
         if self.device.type == "cpu" and slices[0].dtype is torch.float16:  # widen while copying
             rows = torch.empty(sum(map(len, slices)), self.width)
             torch._foreach_copy_(rows.split([len(part) for part in slices]), list(slices))
@@ -59,7 +58,9 @@ class FeatureSource:
 
     def _rows(self, items: np.ndarray) -> Tensor:
         if self.resident is None:
-            return self._read(items)
+            slices = self.table.slices(self.shards, items)
+            request_pages(slices)
+            return self._read(slices)
         if self.name in SEQUENCE_FEATURES:
             lengths = self.table.length[items]
             offsets = self.starts[items] - (np.cumsum(lengths) - lengths)

@@ -1,9 +1,12 @@
 """The feature cache: per spec, a folder of shards that are written once and memory-mapped."""
 
+import ctypes
 import hashlib
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +16,8 @@ from torch import Tensor
 
 from fusion_models.features.spec import FeatureSpec
 from fusion_models.files import cache_folder, replacing
+
+_LIBC: Any = ctypes.CDLL(None) if hasattr(mmap, "MADV_WILLNEED") else None
 
 
 def store_folder() -> Path:
@@ -44,6 +49,14 @@ class FeatureTable:
 
     def read(self, items: np.ndarray) -> Tensor:
         return torch.cat(self.slices(self.open(), items))
+
+
+def request_pages(slices: Sequence[Tensor]) -> None:
+    """Asks for these mapped rows all at once. Unasked, the system reads them in turn, each with far more around it."""
+    for rows in slices if _LIBC else ():
+        page, into_page = divmod(rows.data_ptr(), mmap.PAGESIZE)
+        start, size = ctypes.c_void_p(page * mmap.PAGESIZE), ctypes.c_size_t(into_page + rows.nbytes)
+        _LIBC.madvise(start, size, mmap.MADV_WILLNEED)
 
 
 def write_shard(spec: FeatureSpec, keys: Sequence[str], items: Sequence[np.ndarray]) -> None:
