@@ -53,6 +53,7 @@ TRICKS = {
         0,
     ),
     "counter in an attribute": ("self.steps = 0", "self.steps += self.training; x = x * min(self.steps / 10, 1)", 0),
+    "batch in parts": ("self.more = nn.Linear(8, 8)", "x = torch.cat([self.more(part) for part in x.split(16)])", 0),
     "postponed annotations": ("", "", 4),
 }
 GRID = {"scale": [0.5, 2.0], "lr": [0.003, 0.03]}
@@ -90,49 +91,11 @@ def test_a_tricky_model_trains_in_a_pack_as_it_does_alone(workspace, tiny, trick
     assert max((len(call.args[0]) for call in stack.call_args_list), default=0) == stacked
 
 
-READER = """
-from typing import ClassVar
-
-from torch import nn
-
-from fusion_models.config import TextSettings
-from fusion_models.layers.inputs import Projection
-
-
-class Reader(nn.Module):
-    class Config(TextSettings):
-        features: ClassVar = {{"tokens": "use_text"}}
-
-        scale: float = 1.0
-
-    def __init__(self, config, shapes):
-        super().__init__()
-        self.tokens, self.dropout = Projection("tokens", shapes, 8), nn.Dropout(0.3)
-        self.lstm, self.classifier = nn.LSTM({lstm}), nn.Linear(8, 1)
-
-    def forward(self, batch):
-        x, mask = self.dropout(self.tokens(batch)), batch.mask("tokens")[..., None]
-        return self.classifier({pooled})
-"""
-
-
-@pytest.mark.parametrize(
-    ("lstm", "pooled", "stacked"),
-    [
-        ("8, 8, batch_first=True", "(self.lstm(x)[0] * mask).sum(1) / mask.sum(1)", 4),
-        ("8, 8, batch_first=True", "self.lstm(x)[1][0][0]", 0),
-        ("8, 8", "self.lstm(x.transpose(0, 1))[0][0]", 0),
-        ("8, 4, batch_first=True, bidirectional=True", "(self.lstm(x)[0] * mask).amax(1)", 0),
-        ("8, 8, batch_first=True", "(self.lstm(x)[0] * mask).sum(1) / mask.sum()", 0),
-    ],
-)
-def test_a_model_of_sequences_trains_in_a_pack_as_it_does_alone(workspace, tiny, lstm, pooled, stacked):
-    space = tricky_space(tiny, "", "") | {"model": "reader.py:Reader"}
-    Path("reader.py").write_text(READER.format(lstm=lstm, pooled=pooled))
-    with mock.patch.object(pack, "Stack", wraps=pack.Stack) as stack:
-        packed = curves(quick_study(space, "packed"))
-    pd.testing.assert_frame_equal(packed, curves_alone(space), atol=1e-4, rtol=0)
-    assert max((len(call.args[0]) for call in stack.call_args_list), default=0) == stacked
+def test_a_trial_without_dropout_does_not_vouch_for_those_with_it(workspace, tiny):
+    space = tricky_space(tiny, "self.turned = nn.Dropout(config.dropout)", "x = self.turned(x.T).T")
+    space["params"] |= {"dropout": [0.0, 0.5], "lr": 0.03}
+    packed, alone = (quick_study(space, f"by{size}", **{"search.round_size": size}).curves for size in (4, 1))
+    pd.testing.assert_frame_equal(packed, alone, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

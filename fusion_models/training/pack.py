@@ -53,7 +53,8 @@ class Pack:
                 recipe = member.run.recipe
                 build = partial(recipe.architecture.build, recipe.config, self.feed.shapes)
                 self.models[member] = model = build(member.run.seed)
-                stays_alone = member.repeatable and self.feed.has_sequences
+                # cuDNN's LSTM cannot take its weights from a stack.
+                stays_alone = self.feed.has_sequences and (member.repeatable or self.feed.device.type != "cpu")
                 self.stacking_keys[member] = None if stays_alone else stacking_key(model, build, self.feed.shapes)
                 member.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.learners = self._learners([member for member in members if not member.done])

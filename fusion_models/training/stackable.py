@@ -8,20 +8,25 @@ import torch
 from pydantic import BaseModel
 from torch import nn
 
-from fusion_models.batch import Batch, Feature, Output, Shapes, as_output
+from fusion_models.batch import Batch, Output, Shapes, as_output
 from fusion_models.features.source import assemble
 from fusion_models.features.spec import SEQUENCE_FEATURES, SYMBOL_FEATURES
 from fusion_models.layers.heads import GradientReversal
+from fusion_models.models.registry import OWN_MODULE_PREFIX
 from fusion_models.training.stacking import STACKED_LAYERS, SharedBatch, stack_models
 
 _MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 _PLAIN = bool, int, float, str, type(None), BaseModel, types.BuiltinFunctionType, types.FunctionType
-_PROBE_POSTS = 7
+_FEW_POSTS, _MANY_POSTS = 7, 2049
 _verdicts: dict[str, bool] = {}
 
 
 def _is_plain(value: object) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, _PLAIN)
+
+
+def _is_own(model: nn.Module) -> bool:
+    return type(model).__module__.startswith(OWN_MODULE_PREFIX)
 
 
 def signature(model: nn.Module) -> str | None:
@@ -34,7 +39,7 @@ def signature(model: nn.Module) -> str | None:
     for name, module in model.named_modules():
         kind = type(module)
         attributes = {key: value for key, value in vars(module).items() if key not in _MODULE_ATTRIBUTES}
-        if kind is nn.LSTM:  # it also lists its weights among its attributes
+        if kind is nn.LSTM and not _is_own(model):  # it also lists its weights among its attributes
             attributes = {"settings": repr(module)}
         if kind not in STACKED_LAYERS and list(module.parameters(recurse=False)):
             return None
@@ -46,7 +51,9 @@ def signature(model: nn.Module) -> str | None:
 
 def stacking_key(model: nn.Module, build: Callable[[int], nn.Module], shapes: Shapes) -> str | None:
     """Models with one key may share a stack. `build` makes the same architecture from another seed."""
-    key = signature(model) if SYMBOL_FEATURES.isdisjoint(shapes.widths) else None
+    # A user's sequence model has more ways to depend on the batch's shape than a probe can try.
+    unstackable = SEQUENCE_FEATURES if _is_own(model) else SYMBOL_FEATURES
+    key = signature(model) if unstackable.isdisjoint(shapes.widths) else None
     if key is not None and key not in _verdicts:
         try:
             with torch.random.fork_rng(devices=[]):
@@ -66,18 +73,32 @@ def _require_close(actual: torch.Tensor, expected: torch.Tensor | None) -> None:
         raise ValueError("the stack differs from its members")
 
 
-def _random_feature(name: str, width: int) -> Feature:
-    lengths = np.arange(_PROBE_POSTS) % 3 + 2 if name in SEQUENCE_FEATURES else np.ones(_PROBE_POSTS, dtype=int)
-    return assemble(name, torch.randn(lengths.sum(), width), lengths, np.arange(_PROBE_POSTS))
+def _random_batch(shapes: Shapes, posts: int) -> Batch:
+    features = {}
+    for name, width in shapes.widths.items():
+        lengths = np.arange(posts) % 3 + 2 if name in SEQUENCE_FEATURES else np.ones(posts, dtype=int)
+        features[name] = assemble(name, torch.randn(lengths.sum(), width), lengths, np.arange(posts))
+    return Batch(features)
+
+
+def _set_apart(models: list[nn.Module]) -> None:
+    """The verdict holds for all rates and strengths, and a zero would hide its layer from the probe."""
+    for model, value in zip(models, (0.3, 0.5), strict=True):
+        for layer in model.modules():
+            if type(layer) is nn.Dropout:
+                layer.p = value
+            elif type(layer) is GradientReversal:
+                layer.strength = value
 
 
 def _probe(models: list[nn.Module], shapes: Shapes, key: str) -> None:
     """Raises unless the stack gives the outputs and gradients of its members."""
     torch.default_generator.manual_seed(0)
-    batch = Batch({name: _random_feature(name, width) for name, width in shapes.widths.items()})
+    _set_apart(models)
     stacked, generators = stack_models(models, [0, 1], torch.device("cpu"))
-    for training in (False, True):
-        expected = []
+    # Many posts show a model that works through its batch in parts.
+    for training, posts in ((False, _MANY_POSTS if _is_own(models[0]) else _FEW_POSTS), (True, _FEW_POSTS)):
+        batch, expected = _random_batch(shapes, posts), []
         for seed, model in enumerate(models):
             torch.default_generator.manual_seed(seed)
             generators[seed].manual_seed(seed)

@@ -88,20 +88,17 @@ class StackedLayerNorm(nn.Module):
 
 
 class StackedLSTM(nn.Module):
-    """One call per member, since the fused kernel takes one set of weights."""
+    """One direction of a `BiLSTM`. One call per member, since the fused kernel takes one set of weights."""
 
     def __init__(self, layers: Sequence[nn.LSTM]) -> None:
         super().__init__()
-        first = layers[0]
-        self.members, self.hidden = len(layers), first.hidden_size
-        if not (first.batch_first and first.bias) or first.num_layers > 1 or first.bidirectional or first.proj_size:
-            raise ValueError("only a plain LSTM with the posts first stacks")
-        for name, _ in first.named_parameters():
+        self.members, self.hidden = len(layers), layers[0].hidden_size
+        for name, _ in layers[0].named_parameters():
             self.register_parameter(name, _stacked([getattr(layer, name) for layer in layers]))
 
     def forward(self, values: Tensor, start: object = None) -> tuple[Tensor, None]:
-        if start is not None or values.ndim != 3:
-            raise ValueError("a stacked LSTM reads padded posts, from a state of zeros")
+        if start is not None:
+            raise ValueError("a stacked LSTM starts from zeros")
         posts = values.unflatten(0, (self.members, -1))
         zeros = values.new_zeros(1, posts.shape[1], self.hidden)
         settings = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": True}

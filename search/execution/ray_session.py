@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import socket
 import subprocess
 import sys
 import tempfile
@@ -113,7 +114,11 @@ class RaySession:
         assert self.head_output is not None
         for line in self.head_output:
             if line.startswith("address "):
-                return line.split()[1]
+                address = line.split()[1]
+                host, _, port = address.rpartition(":")
+                # It may have died since, and Ray would then try for ten minutes, deaf to signals.
+                socket.create_connection((host.strip("[]"), int(port))).close()
+                return address
         cause = Path(self.scratch, _HEAD_LOG).read_text(errors="replace").strip().rpartition("\n")[2]
         raise StudyFailure(f"Ray did not start: {cause or 'its process was ended'}")
 
@@ -124,12 +129,13 @@ class RaySession:
         try:
             try:
                 with _keeping_sigterm():
-                    address = self.cluster or self._private_address()
-                    ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
+                    ray.init(
+                        self.cluster or self._private_address(), logging_level=logging.CRITICAL, log_to_driver=False
+                    )
             except (ConnectionError, ValueError) as error:
                 cause = str(error).partition(". ")[0]
                 if self.cluster is None:
-                    raise StudyFailure(f"Ray did not start: {cause}") from error
+                    raise StudyFailure(f"Ray stopped answering; launch again to go on. {cause}") from error
                 raise InputError(
                     f"no Ray cluster answers at '{self.cluster}' ({cause}). Launch on "
                     "the cluster's head with --address auto, or on this machine alone with --address local."

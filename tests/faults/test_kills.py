@@ -5,13 +5,15 @@ import random
 import signal
 import tempfile
 import threading
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
-from processes import PROBE, Launch, assert_mirrored, launched, records, small_space
+from processes import PROBE, Launch, assert_mirrored, launched, records, small_space, wait_for
 from support import mlflow_runs, quick_study, write_space
 
 pytestmark = pytest.mark.slow
@@ -107,6 +109,27 @@ def test_a_ray_that_cannot_start_gives_its_cause_and_leaves_nothing(tiny, worksp
     output = launched(path, status=1, RAY_OVERRIDE_RESOURCES="not JSON")
     assert "failed: Ray did not start" in output and "Expecting value" in output
     assert not list(ray_folder.iterdir())
+
+
+def _end_ray_before_it_is_joined():
+    from search.execution.ray_session import RaySession
+
+    joined = RaySession.joined
+
+    def too_late(session):
+        session.head_output.buffer.peek()  # waits for its address
+        (server,) = (child for child in psutil.Process().children(recursive=True) if child.name() == "gcs_server")
+        server.kill()
+        wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE, "Ray to end")
+        time.sleep(0.5)
+        return joined(session)
+
+    RaySession.joined = too_late
+
+
+def test_a_ray_that_dies_while_features_are_encoded_ends_the_launch(tiny, workspace, ray_folder):
+    path = write_space("space.yaml", small_space(tiny, workers=1))
+    assert "launch again to go on" in launched(path, status=1, prepare=_end_ray_before_it_is_joined)
 
 
 def test_workers_die_mid_pack(tiny, workspace):
