@@ -5,7 +5,7 @@ import os
 import pickle
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -99,8 +99,15 @@ def same_trials(space: dict[str, Any], folder: Path) -> Row:
     return str(ours), str(theirs), f"{theirs.seconds / ours.seconds:.1f}×", remark
 
 
-def _race(space: dict[str, Any], seed: int, folder: Path) -> tuple[float, float, float]:
-    """Our seconds to the stock search's best score (infinite if it ends first); its seconds to end and to best."""
+class _Race(NamedTuple):
+    ours: float  # seconds to the stock search's best score; infinite if not reached in that search's time
+    theirs: float
+    whole_search: float
+    our_epochs_per_second: float  # of finished trials, start-up included
+    their_epochs_per_second: float
+
+
+def _race(space: dict[str, Any], seed: int, folder: Path) -> _Race:
     plan = warm_plan(space)
     first = [plan.full.variant.params.paper_point()]  # as ours does
     theirs, outcome = _stock(plan, folder, trials=plan.trial_count, seed=seed, asha=True, points=first)
@@ -113,13 +120,24 @@ def _race(space: dict[str, Any], seed: int, folder: Path) -> tuple[float, float,
 
     search = space["search"] | {"seed": seed, "trials": 5000, "minutes": theirs.seconds / 60, "confirm_seeds": 0}
     ours = launch(space | {"search": search}, folder, stop_when=lambda: reached() < np.inf)
-    return reached() - ours.started, theirs.seconds, theirs.seconds - outcome["seconds_after_best"]
+    trials = study.finished_trials()
+    last = max(trial.finished or 0 for trial in trials)
+    return _Race(
+        reached() - ours.started,
+        theirs.seconds - outcome["seconds_after_best"],
+        theirs.seconds,
+        sum(trial.outcome["epochs_run"] for trial in trials) / (last - ours.started),
+        outcome["epochs"] / theirs.seconds,
+    )
 
 
 def time_to_best(space: dict[str, Any], folder: Path, seeds: int = 5) -> Row:
-    ours, whole, to_best = zip(*(_race(space, seed, folder / f"seed{seed}") for seed in range(seeds)), strict=True)
-    ratios = [theirs / own for own, theirs in zip(ours, to_best, strict=True)]
-    by_seed = ", ".join(f"{ratio:.1f}×" if ratio else "not reached" for ratio in ratios)
-    against_whole = median(theirs / own for own, theirs in zip(ours, whole, strict=True))
-    remark = f"by seed: {by_seed}; against the whole stock search ({median(whole):.0f} s): {against_whole:.1f}×"
-    return f"{median(ours):.1f} s", f"{median(to_best):.1f} s", f"{median(ratios):.1f}×", remark
+    races = [_race(space, seed, folder / f"seed{seed}") for seed in range(seeds)]
+    middle, ratios = _Race(*map(median, zip(*races, strict=True))), [race.theirs / race.ours for race in races]
+    remark = (
+        f"by seed: {', '.join(f'{ratio:.1f}×' if ratio else 'not reached' for ratio in ratios)}; "
+        f"against the whole stock search ({middle.whole_search:.0f} s): "
+        f"{median(race.whole_search / race.ours for race in races):.1f}×; "
+        f"{middle.our_epochs_per_second:.1f} and {middle.their_epochs_per_second:.1f} epochs a second"
+    )
+    return f"{middle.ours:.1f} s", f"{middle.theirs:.1f} s", f"{median(ratios):.1f}×", remark

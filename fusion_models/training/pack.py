@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from fusion_models.batch import Batch
 from fusion_models.features.source import to_device
 from fusion_models.metrics import THRESHOLD, score
 from fusion_models.training.dataset import equalising_weights
@@ -23,6 +24,8 @@ from fusion_models.training.trained import Trained, to_arrays
 
 # A step keeps the activations of all a stack's members, and those of sequences are large.
 _LARGEST_SEQUENCE_STACK = 6
+# A learner takes several steps in a row, while its weights are in the processor's cache.
+_POSTS_PER_TURN = 512
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -128,29 +131,31 @@ class Pack:
         orders = np.stack([batch_order(len(feed.training), seed, epoch) for seed in seeds])
         posts = feed.training[orders]
         targets = {learner: self._targets(learner, orders) for learner in learners}
-        curves: dict[Learner, list[torch.Tensor]] = defaultdict(list)
-        logits: dict[Learner, list[torch.Tensor]] = defaultdict(list)
 
-        def each_learner(action: Callable[[Learner], torch.Tensor], results: dict[Learner, list[torch.Tensor]]) -> None:
-            for learner in learners:
-                if learner.members[0].error is None:
-                    with _failing_alone(learner.members):
-                        results[learner].append(action(learner))
+        def each_learner(
+            chunks: list[np.ndarray], action: Callable[[Learner, Batch], torch.Tensor]
+        ) -> dict[Learner, list[torch.Tensor]]:
+            results = defaultdict(list)
+            turn = 1 if feed.has_sequences or len(learners) == 1 else max(1, _POSTS_PER_TURN // len(chunks[0]))
+            for start in range(0, len(chunks), turn):
+                batches = [feed.batch(chunk) for chunk in chunks[start : start + turn]]
+                for learner in learners:
+                    if learner.members[0].error is None:
+                        with _failing_alone(learner.members):
+                            results[learner] += [action(learner, batch) for batch in batches]
+            return results
 
         for learner in learners:
             learner.start_epoch()
             learner.model.train()
-        for start in range(0, posts.shape[1], feed.batch_size):
-            batch = feed.batch(posts[:, start : start + feed.batch_size].ravel())
-            each_learner(lambda learner, batch=batch: learner.step(batch, next(targets[learner])), curves)  # type: ignore[misc]
+        steps = [step.ravel() for step in np.hsplit(posts, range(feed.batch_size, posts.shape[1], feed.batch_size))]
+        curves = each_learner(steps, lambda learner, batch: learner.step(batch, next(targets[learner])))
 
         chunks = feed.scoring_chunks(feed.validation)
         for learner in learners:
             learner.model.eval()
         with torch.no_grad():
-            for chunk in chunks:
-                batch = feed.batch(feed.validation[chunk])
-                each_learner(lambda learner, batch=batch: learner.logits(batch), logits)  # type: ignore[misc]
+            logits = each_learner([feed.validation[c] for c in chunks], lambda learner, batch: learner.logits(batch))
 
         in_post_order = np.concatenate(chunks).argsort()
         for learner in learners:
