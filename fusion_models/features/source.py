@@ -67,9 +67,9 @@ class FeatureSource:
             items = np.repeat(offsets, lengths) + np.arange(lengths.sum())
         return self.resident.index_select(0, to_device(items, self.device))
 
-    def gather(self, posts: np.ndarray) -> Feature:
+    def gather(self, posts: np.ndarray, distinct: bool = True) -> Feature:
         items = self.table.item_of_post[posts]
-        if not self.repeats and self.name not in SEQUENCE_FEATURES:
+        if not (distinct and self.repeats) and self.name not in SEQUENCE_FEATURES:
             return Feature(self._rows(items))
-        distinct, item_of_post = np.unique(items, return_inverse=True)
-        return assemble(self.name, self._rows(distinct), self.table.length[distinct], item_of_post)
+        once, item_of_post = np.unique(items, return_inverse=True)
+        return assemble(self.name, self._rows(once), self.table.length[once], item_of_post)

@@ -65,8 +65,9 @@ class Feed:
     def preprocessing(self) -> dict[str, Preprocessing]:
         return {name: source.preprocessing.to(torch.device("cpu")) for name, source in self.sources.items()}
 
-    def batch(self, posts: np.ndarray) -> Batch:
-        return Batch({name: source.gather(posts) for name, source in self.sources.items()})
+    def batch(self, posts: np.ndarray, distinct: bool = True) -> Batch:
+        """With `distinct`, posts that have the same text or image share its rows."""
+        return Batch({name: source.gather(posts, distinct) for name, source in self.sources.items()})
 
     def scoring_chunks(self, posts: np.ndarray) -> list[np.ndarray]:
         """Positions in `posts`, with the posts that share an image together."""

@@ -133,12 +133,12 @@ class Pack:
         targets = {learner: self._targets(learner, orders) for learner in learners}
 
         def each_learner(
-            chunks: list[np.ndarray], action: Callable[[Learner, Batch], torch.Tensor]
+            chunks: list[np.ndarray], action: Callable[[Learner, Batch], torch.Tensor], distinct: bool = True
         ) -> dict[Learner, list[torch.Tensor]]:
-            results = defaultdict(list)
+            results: dict[Learner, list[torch.Tensor]] = defaultdict(list)
             turn = 1 if feed.has_sequences or len(learners) == 1 else max(1, _POSTS_PER_TURN // len(chunks[0]))
             for start in range(0, len(chunks), turn):
-                batches = [feed.batch(chunk) for chunk in chunks[start : start + turn]]
+                batches = [feed.batch(chunk, distinct) for chunk in chunks[start : start + turn]]
                 for learner in learners:
                     if learner.members[0].error is None:
                         with _failing_alone(learner.members):
@@ -149,7 +149,8 @@ class Pack:
             learner.start_epoch()
             learner.model.train()
         steps = [step.ravel() for step in np.hsplit(posts, range(feed.batch_size, posts.shape[1], feed.batch_size))]
-        curves = each_learner(steps, lambda learner, batch: learner.step(batch, next(targets[learner])))
+        distinct = len(seeds) == 1  # members with posts of their own project every row anyway
+        curves = each_learner(steps, lambda learner, batch: learner.step(batch, next(targets[learner])), distinct)
 
         chunks = feed.scoring_chunks(feed.validation)
         for learner in learners:

@@ -17,6 +17,7 @@ _PER_MEMBER = frozenset(
 )
 # What a pack, a stack and a member cost a step beyond their arithmetic, in parameters that cost as much.
 _PACK_OVERHEAD, _STACK_OVERHEAD, _MEMBER_OVERHEAD = 50_000, 150_000, 25_000
+_SMALL_BATCH, _LARGE_BATCH = 32, 128
 _COST_STEP = 5_000
 # Batches of sequences outgrow any cache and cost more to gather, so more members should share them.
 _ROOM_FOR_SEQUENCES = 3
@@ -39,6 +40,12 @@ def _has_sequences(member: Member) -> bool:
     return not SEQUENCE_FEATURES.isdisjoint(member.run.recipe.specs)
 
 
+def _stack_overhead(member: Member) -> int:
+    """It is paid per step, so it weighs more in small batches of vectors."""
+    posts = _LARGE_BATCH if _has_sequences(member) else min(member.run.recipe.params["batch_size"], _LARGE_BATCH)
+    return _STACK_OVERHEAD * _LARGE_BATCH // max(posts, _SMALL_BATCH)
+
+
 def make_packs(
     members: Sequence[Member], parameters: Callable[[Recipe], int], workers: int, limit: int
 ) -> list[Members]:
@@ -48,8 +55,8 @@ def make_packs(
         return sum(parameters(member.run.recipe) for member in pack)
 
     def cost(pack: Sequence[Member]) -> int:
-        stacks = len({shape_key(member.run.recipe) for member in pack})
-        return size(pack) + _PACK_OVERHEAD + _STACK_OVERHEAD * stacks + _MEMBER_OVERHEAD * len(pack)
+        stacks = {shape_key(member.run.recipe): member for member in pack}
+        return size(pack) + _PACK_OVERHEAD + sum(map(_stack_overhead, stacks.values())) + _MEMBER_OVERHEAD * len(pack)
 
     def duration(pack: Members) -> float:
         params = pack[0].run.recipe.params
@@ -71,7 +78,8 @@ def make_packs(
     def cut(shares: int) -> list[Members]:
         packs, share = list(settled), cost(members) / shares
         for by_shape in by_stream.values():
-            on_stream = [member for alike in by_shape.values() for member in alike]
+            smallest_first = sorted(by_shape.values(), key=lambda alike: size(alike[:1]))
+            on_stream = [member for alike in smallest_first for member in alike]
             room = limit * (_ROOM_FOR_SEQUENCES if _has_sequences(on_stream[0]) else 1)
             count = max(math.ceil(size(on_stream) / room), round(cost(on_stream) / share))
             packs += _even_runs(on_stream, count, cost)
