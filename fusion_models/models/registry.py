@@ -23,7 +23,7 @@ from fusion_models.models.pooled_baselines import BDANN, Textual, Visual
 from fusion_models.models.trimoon import TRIMOON
 from fusion_models.models.word_baselines import EANN, LSTM, VQA, AttRNN, MModel, NeuralTalk
 
-OWN_MODULE_PREFIX = "own_model_"
+_OWN_MODULE_PREFIX = "own_model_"
 MODELS: dict[str, type[nn.Module]] = {
     "bpmf": BPMF,
     "att_mfnn": AttMFNN,
@@ -40,6 +40,11 @@ MODELS: dict[str, type[nn.Module]] = {
     "bdann": BDANN,
     "m_model": MModel,
 }
+
+
+def is_own(module: nn.Module) -> bool:
+    """Whether its class comes from a user's file."""
+    return type(module).__module__.startswith(_OWN_MODULE_PREFIX)
 
 
 def derived_seed(*parts: object) -> int:
@@ -96,7 +101,7 @@ def find_architecture(name: str) -> Architecture:
 @cache
 def _load_own(name: str, source: str) -> type[nn.Module]:
     file, _, class_name = name.rpartition(":")
-    module = types.ModuleType(f"{OWN_MODULE_PREFIX}{derived_seed(source)}")
+    module = types.ModuleType(f"{_OWN_MODULE_PREFIX}{derived_seed(source)}")
     sys.modules[module.__name__] = module
     try:
         exec(compile(source, file, "exec"), vars(module))

@@ -12,7 +12,7 @@ from fusion_models.batch import Batch, Output, Shapes, as_output
 from fusion_models.features.source import assemble
 from fusion_models.features.spec import SEQUENCE_FEATURES, SYMBOL_FEATURES
 from fusion_models.layers.heads import GradientReversal
-from fusion_models.models.registry import OWN_MODULE_PREFIX
+from fusion_models.models.registry import is_own
 from fusion_models.training.stacking import STACKED_LAYERS, SharedBatch, stack_models
 
 _MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
@@ -25,10 +25,6 @@ def _is_plain(value: object) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, _PLAIN)
 
 
-def _is_own(model: nn.Module) -> bool:
-    return type(model).__module__.startswith(OWN_MODULE_PREFIX)
-
-
 def signature(model: nn.Module) -> str | None:
     """Equal for models that differ only in weights, dropout rates and reversal strength; None if unsure."""
     parameters = list(model.named_parameters(remove_duplicate=False))
@@ -39,7 +35,7 @@ def signature(model: nn.Module) -> str | None:
     for name, module in model.named_modules():
         kind = type(module)
         attributes = {key: value for key, value in vars(module).items() if key not in _MODULE_ATTRIBUTES}
-        if kind is nn.LSTM and not _is_own(model):  # it also lists its weights among its attributes
+        if kind is nn.LSTM and not is_own(model):  # it also lists its weights among its attributes
             attributes = {"settings": repr(module)}
         if kind not in STACKED_LAYERS and list(module.parameters(recurse=False)):
             return None
@@ -52,7 +48,7 @@ def signature(model: nn.Module) -> str | None:
 def stacking_key(model: nn.Module, build: Callable[[int], nn.Module], shapes: Shapes) -> str | None:
     """Models with one key may share a stack. `build` makes the same architecture from another seed."""
     # A user's sequence model has more ways to depend on the batch's shape than a probe can try.
-    unstackable = SEQUENCE_FEATURES if _is_own(model) else SYMBOL_FEATURES
+    unstackable = SEQUENCE_FEATURES if is_own(model) else SYMBOL_FEATURES
     key = signature(model) if unstackable.isdisjoint(shapes.widths) else None
     if key is not None and key not in _verdicts:
         try:
@@ -97,7 +93,7 @@ def _probe(models: list[nn.Module], shapes: Shapes, key: str) -> None:
     _set_apart(models)
     stacked, generators = stack_models(models, [0, 1], torch.device("cpu"))
     # Many posts show a model that works through its batch in parts.
-    for training, posts in ((False, _MANY_POSTS if _is_own(models[0]) else _FEW_POSTS), (True, _FEW_POSTS)):
+    for training, posts in ((False, _MANY_POSTS if is_own(models[0]) else _FEW_POSTS), (True, _FEW_POSTS)):
         batch, expected = _random_batch(shapes, posts), []
         for seed, model in enumerate(models):
             torch.default_generator.manual_seed(seed)

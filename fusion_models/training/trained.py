@@ -14,7 +14,7 @@ from fusion_models.batch import Batch, Shapes, as_output
 from fusion_models.features.preprocessing import Preprocessing
 from fusion_models.files import replacing
 from fusion_models.matmul import speed_up_linears
-from fusion_models.models.registry import OWN_MODULE_PREFIX
+from fusion_models.models.registry import is_own
 from fusion_models.training.recipe import Recipe
 
 Arrays = dict[str, np.ndarray]
@@ -34,7 +34,7 @@ def model_state(model: nn.Module) -> Arrays:
     numbers = {
         f"{path}{_ATTRIBUTE}{name}": np.array([value])
         for path, module in model.named_modules()
-        if type(module).__module__.startswith(OWN_MODULE_PREFIX)
+        if is_own(module)
         for name, value in vars(module).items()
         if type(value) in (bool, int, float) and name != "training"
     }
