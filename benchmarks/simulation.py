@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fusion_models.training.dataset import Dataset
@@ -95,14 +96,15 @@ class SimulatedWorkers:
     def _train(self, job: Train) -> Iterator[tuple[float, list[Report]]]:
         for member, checkpoint in zip(members := list(map(copy, job.members)), job.checkpoints, strict=True):
             member.history = []
-            for _ in range(int.from_bytes(checkpoint[:2]) if checkpoint else 0):
+            for _ in range(0 if checkpoint is None else int.from_bytes(checkpoint[:2])):
                 self._epoch(member)
         unreported = dict(enumerate(members))
 
         def reports(with_state: bool) -> list[Report]:
             found = []
             for position, member in list(unreported.items()):
-                state = member.epoch.to_bytes(2) + bytes(self.model.bytes_per_parameter * member.parameters)
+                content = member.epoch.to_bytes(2) + bytes(self.model.bytes_per_parameter * member.parameters)
+                state = np.frombuffer(content, np.uint8)
                 found.append(Report(position, told := copy(member), state if with_state and not member.done else None))
                 told.history = list(member.history)
                 if member.done:

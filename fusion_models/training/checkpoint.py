@@ -14,7 +14,10 @@ _PLAIN = ("history", "best_epoch", "parameters", "seconds", "error", "traceback"
 _ARRAYS, _GROUPS = ("val_probs", "noise"), ("weights", "moments")
 
 
-def _checksum(content: bytes | memoryview) -> bytes:
+Checkpoint = np.ndarray  # of bytes, which pickle can hand on without a copy
+
+
+def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(4)
 
 
@@ -22,7 +25,7 @@ def _bytes_array(content: bytes) -> np.ndarray:
     return np.frombuffer(content, np.uint8)
 
 
-def save_member(member: Member) -> bytes:
+def save_member(member: Member) -> Checkpoint:
     progress = json.dumps({name: getattr(member, name) for name in _PLAIN})
     arrays = {"progress": _bytes_array(progress.encode())}
     arrays |= {name: np.array(array) for name in _ARRAYS if (array := getattr(member, name)) is not None}
@@ -30,14 +33,15 @@ def save_member(member: Member) -> bytes:
     if member.best:
         arrays["best"] = _bytes_array(member.best.to_bytes())
     content = save(arrays)
-    return content + _checksum(content)
+    return _bytes_array(content + _checksum(content))
 
 
-def restore_member(start: Member, checkpoint: bytes | None) -> Member:
+def restore_member(start: Member, checkpoint: Checkpoint | None) -> Member:
     """Without a whole checkpoint it starts over."""
-    if not checkpoint or len(checkpoint) <= 4 or checkpoint[-4:] != _checksum(memoryview(checkpoint)[:-4]):
+    content = b"" if checkpoint is None else checkpoint[:-4].tobytes()
+    if checkpoint is None or not content or checkpoint[-4:].tobytes() != _checksum(content):
         return start
-    arrays, member = load(checkpoint[:-4]), copy(start)
+    arrays, member = load(content), copy(start)
     vars(member).update(json.loads(arrays["progress"].tobytes()), **{name: arrays.get(name) for name in _ARRAYS})
     for group in _GROUPS:
         setattr(member, group, _group(arrays, f"{group}/") or None)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from fusion_models.features.extraction import Extraction
-from fusion_models.training.checkpoint import restore_member, save_member
+from fusion_models.training.checkpoint import Checkpoint, restore_member, save_member
 from fusion_models.training.failures import Stalled
 from fusion_models.training.feed import Feed, PreparedFeatures
 from fusion_models.training.member import Member
@@ -48,14 +48,14 @@ class Report:
 
     position: int  # in the pack
     member: Member
-    checkpoint: bytes | None = None
+    checkpoint: Checkpoint | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Train:
     names: list[str]
     members: list[Member]  # as before their first step
-    checkpoints: list[bytes | None]
+    checkpoints: list[Checkpoint | None]
     until: int | None
     limits: Limits
     ends_at_checkpoint: bool = False
@@ -63,6 +63,7 @@ class Train:
     def __call__(self, worker: Worker) -> Steps[list[Report]]:
         prepared = yield from worker.features(self.members[0].run)
         members = list(map(restore_member, self.members, self.checkpoints))
+        self.checkpoints.clear()  # which frees their place in the object store
         told = [(0, False)] * len(members)
 
         def reports(with_state: bool) -> list[Report]:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fusion_models.training.checkpoint import restore_member
+import numpy as np
+
+from fusion_models.training.checkpoint import Checkpoint, restore_member
 from fusion_models.training.member import Member
 from fusion_models.training.recipe import Recipe
 from search.execution.dispatcher import AT_ONCE, MOST_ATTEMPTS, Dispatcher, Priority, Work
@@ -29,19 +31,19 @@ class Training:
     def __post_init__(self) -> None:
         self.member = copy(self.start)
 
-    def load(self) -> bytes | None:
-        return self.checkpoint.read_bytes() if self.checkpoint.exists() else None
+    def load(self) -> Checkpoint | None:
+        return np.fromfile(self.checkpoint, np.uint8) if self.checkpoint.exists() else None
 
     def recall(self) -> None:
         """What it reached in an earlier launch, which the driver otherwise hears from the worker that goes on."""
         if not self.member.epoch and not self.member.done:
             self.member = without_state(restore_member(self.start, self.load()))
 
-    def save(self, state: bytes) -> None:
+    def save(self, state: Checkpoint) -> None:
         # Not synced, since most live for seconds. One that a power cut damages fails its checksum.
         scratch = self.checkpoint.with_suffix(".part")
         scratch.parent.mkdir(parents=True, exist_ok=True)
-        scratch.write_bytes(state)
+        scratch.write_bytes(state.data)
         scratch.replace(self.checkpoint)
 
 
@@ -106,7 +108,7 @@ class Scheduler:
         def on_report(reports: list[Report]) -> None:
             for report in reports:
                 run = pack[report.position]
-                if report.checkpoint:
+                if report.checkpoint is not None:
                     run.save(report.checkpoint)
                     run.saved_at = report.member.epoch, report.member.step
                 epochs = report.member.epoch - run.member.epoch

@@ -4,6 +4,7 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from processes import Launch, launched, records
 from support import quick_study, write_space
@@ -42,10 +43,10 @@ def test_a_pack_that_is_stopped_at_any_step_goes_on_to_the_last_bit(model, tiny)
 def test_a_damaged_checkpoint_starts_the_run_over(tiny):
     bench = Bench("bpmf", **tiny)
     bench.train(member := bench.member(), until=1)
-    state = save_member(member)
-    assert restore_member(bench.member(), state).epoch == 1
+    state = save_member(member).tobytes()
+    assert restore_member(bench.member(), np.frombuffer(state, np.uint8)).epoch == 1
     for damaged in (b"", state[:-9], state[:5000] + bytes(64) + state[5064:], bytes(len(state))):
-        assert restore_member(bench.member(), damaged).epoch == 0
+        assert restore_member(bench.member(), np.frombuffer(damaged, np.uint8)).epoch == 0
 
 
 def sleeping_space(params, **search):
@@ -76,7 +77,8 @@ def test_a_kill_at_90_percent_of_a_long_grid_loses_a_minute_at_most(workspace):
         launch.ends_with(-signal.SIGKILL)
     assert all(entry.state == "RUNNING" for entry in records().values())
     saved = [
-        restore_member(Member.__new__(Member), file.read_bytes()) for file in workspace.glob("study/.c*/*/*.state")
+        restore_member(Member.__new__(Member), np.fromfile(file, np.uint8))
+        for file in workspace.glob("study/.c*/*/*.state")
     ]
     assert sum(member.seconds for member in saved) > 0.9 * seconds - 60
     launched(path, "--out", "study")

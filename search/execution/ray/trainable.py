@@ -1,6 +1,5 @@
 """A Tune trial is a worker on one core or GPU. Each of its iterations takes a job, or a few seconds' steps of one."""
 
-import ctypes
 import gc
 import os
 import pickle
@@ -8,8 +7,7 @@ import platform
 import time
 import traceback
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray
 import torch
@@ -18,6 +16,7 @@ from ray import tune
 from ray.util.queue import Empty
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from fusion_models.allocator import keep_freed_memory
 from fusion_models.devices import CPU, exact_gpu, gpu_fault
 from fusion_models.errors import InputError
 from fusion_models.features.extractor import encoders_on, release_encoders
@@ -27,36 +26,12 @@ from fusion_models.training.feed import PreparedFeatures
 from fusion_models.training.recipe import Run
 from search.command import StudyFailure
 from search.execution.jobs import REPORT_SECONDS, Extract, Job, Steps, Train
+from search.execution.ray.messages import Payload, Ticket
 from search.execution.ray.shards import CHUNK_BYTES, read_chunk
 from search.execution.workers import attempt, is_fatal_to_worker, pack_parameters_on
 
 _WAIT_SECONDS = 2.0
 _ENCODER_IDLE_SECONDS = 30
-
-
-class Ticket(NamedTuple):
-    """What the queue holds. The pickled job and dataset lie in the object store."""
-
-    number: int
-    job: Any
-    dataset: Any
-    hub_settings: Any  # a reference too, so that no log or file of Ray's or Tune's can show the token
-
-
-@dataclass(frozen=True, repr=False)
-class Payload:
-    """Tune formats each result for its debug log, even when that is off. Bare checkpoints would take it seconds."""
-
-    pickled: bytes
-
-
-def _keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the system, and the next step faults it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 2**30)
-        libc.mallopt(most_mappings, 0)
 
 
 def _scores(job: Any, reports: Any) -> dict[str, Any]:
@@ -80,7 +55,7 @@ class PackTrainer(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         os.environ.update(config["environment"])
-        _keep_freed_memory()
+        keep_freed_memory(of_any_size=True)
         gc.freeze()  # else the collector keeps walking through everything that was imported
         torch.set_num_threads(1)
         torch.set_flush_denormal(True)  # Adam's moments for unused inputs decay into the slow range
@@ -126,7 +101,7 @@ class PackTrainer(tune.Trainable):
     def _run(self, ticket: Ticket) -> Steps[Any]:
         if ticket.hub_settings is not None:  # before the hub's client is imported, which is when it reads them
             os.environ.update(ray.get(ticket.hub_settings))
-        self._job = job = pickle.loads(ray.get(ticket.job))
+        self._job = job = ray.get(ticket.job).take()
         self._set_encoding(isinstance(job, Extract))
         return (yield from job(self))
 
@@ -149,7 +124,7 @@ class PackTrainer(tune.Trainable):
             if 0 < self.gpu_share < 1 and not is_fatal_to_worker(value):
                 torch.cuda.empty_cache()  # for the other workers on this GPU
         # Ray returns a large result through the object store, with the driver as its owner, so it outlives us.
-        result = {"status": status, "job": ticket.number, "payload": Payload(pickle.dumps(value))}
+        result = {"status": status, "job": ticket.number, "payload": Payload(value)}
         return result | {"is_spent": is_fatal_to_worker(value)} | scores
 
     def features(self, run: Run) -> Steps[PreparedFeatures]:

@@ -20,8 +20,8 @@ from fusion_models.training.dataset import Dataset
 from search.command import StudyFailure
 from search.execution.gpu_sharing import Workload
 from search.execution.jobs import Extract, Job
+from search.execution.ray.messages import Payload, Ticket
 from search.execution.ray.nodes import cores_per_gpu, describe_wait, room_for_workers
-from search.execution.ray.trainable import Ticket
 from search.execution.ray.tuner import TunerThread
 from search.execution.workers import CPU_PACK_PARAMETERS, Event, Lost
 from search.space.schema import MOST_WORKERS, Search
@@ -131,7 +131,7 @@ class TuneWorkers:
         self._jobs[number], self._queued[number] = job, self._clock
         # Not `put`, which would wait for the queue's process to start.
         actor: Any = self._queue.actor
-        actor.put_nowait.remote(Ticket(number, ray.put(pickle.dumps(job)), self._dataset, self._hub_settings))
+        actor.put_nowait.remote(Ticket(number, ray.put(Payload(job)), self._dataset, self._hub_settings))
 
     def cancel(self, job: Job) -> None:
         (number,) = (number for number, other in self._jobs.items() if other is job)
@@ -186,7 +186,7 @@ class TuneWorkers:
             number, state.worked = result["job"], self._clock
             state.job = None if status == "ended" else number
             self._queued.pop(number, None)
-            value = pickle.loads(result["payload"].pickled) if "payload" in result else None
+            value = result["payload"].take() if "payload" in result else None
             if isinstance(value, Exception):
                 raise value
             if number in self._jobs and status == "ended":
