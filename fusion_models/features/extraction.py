@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusion_models.allocator import keep_freed_memory
 from fusion_models.errors import InputError
 from fusion_models.features.extractor import Extractor
 from fusion_models.features.missing_images import NO_IMAGE, NO_IMAGE_KEY
@@ -36,6 +37,7 @@ def _pass_of(spec: FeatureSpec) -> tuple[object, ...]:
 
 
 def extractor_for(specs: Sequence[FeatureSpec]) -> Extractor:
+    keep_freed_memory()
     return resolve_name(specs[0].kind.method.extractor)(specs)
 
 

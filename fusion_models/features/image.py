@@ -1,8 +1,9 @@
 """Features from an image model."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,8 @@ from fusion_models.features.image_encoders import Encoded, image_encoder
 from fusion_models.features.precision import computing_in
 from fusion_models.features.spec import FeatureSpec
 
-_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 8 * 224**2, 64 * 224**2
-_DECODING_THREADS = 8
+_BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 64 * 224**2}
+_DECODING_THREADS, _DECODED_AT_ONCE = 8, 32
 _PIXELS_PER_REGION = 32
 _TAGS = 5
 
@@ -49,16 +50,14 @@ class ImageExtractor:
         return np.full(len(items), sum(_read(spec, self.encoder.example)[0].nbytes for spec in self.specs))
 
     def _batches(self, items: Sequence[Path | bytes], side: int) -> Iterator[torch.Tensor]:
-        on_cpu = default_device().type == "cpu"
-        step = max(1, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // side**2)
-        if on_cpu:  # the encoder needs all the cores
-            for start in range(0, len(items), step):
-                yield self.encoder.pixels([open_image(item) for item in items[start : start + step]], side)
-            return
-        with ThreadPoolExecutor(_DECODING_THREADS) as threads:
-            decoded = threads.map(lambda item: self.encoder.pixels([open_image(item)], side), items)
-            while batch := list(islice(decoded, step)):
-                yield torch.cat(batch)
+        step = max(1, _BATCH_PIXELS[default_device().type] // side**2)
+        ahead = max(step, _DECODED_AT_ONCE // step * step)
+        for start in range(0, len(items), ahead):
+            # Not while the encoder runs, whose threads would wait for each other.
+            with ThreadPoolExecutor(min(_DECODING_THREADS, os.cpu_count() or 1)) as threads:
+                chosen = items[start : start + ahead]
+                decoded = list(threads.map(lambda item: self.encoder.pixels([open_image(item)], side), chosen))
+            yield from torch.cat(decoded).split(step)
 
     @torch.no_grad()
     def __call__(self, items: Sequence[Path | bytes]) -> list[list[np.ndarray]]:
