@@ -1,4 +1,4 @@
-"""Prints the speed table: python -m benchmarks TWITTER_FOLDER [ROW ...]"""
+"""Prints the speed table: python -m benchmarks CORPUS [ROW ...]"""
 
 import sys
 import tempfile
@@ -74,9 +74,10 @@ def _flops(data: str) -> Row:
 
 
 def _rows(data: str) -> dict[str, tuple[str, Callable[[Path], Row]]]:
-    def trials(model: str, count: int, params: dict[str, Any]) -> Callable[[Path], Row]:
+    def trials(model: str, count: int, params: dict[str, Any], is_cached: bool = True) -> Callable[[Path], Row]:
         search = {"trials": count, "sampler": "random", "pruner": "none", "confirm_seeds": 0}
-        return lambda folder: same_trials({"model": model, "data": data, "params": params, "search": search}, folder)
+        space = {"model": model, "data": data, "params": params, "search": search}
+        return lambda folder: same_trials(space, folder, is_cached)
 
     def posts() -> pd.DataFrame:
         return warm_plan(pruned).corpus.posts
@@ -90,6 +91,10 @@ def _rows(data: str) -> dict[str, tuple[str, Callable[[Path], Row]]]:
         "ablation": ("att-MFNN, 8 variants × 5 seeds", lambda folder: same_trials(ablation, folder)),
         "trimoon": ("8 TRIMOON trials", trials("trimoon", 8, short | {"lstm_hidden": [32, 64], "epochs": 2})),
         "pmfd": ("8 PMFD trials", trials("pmfd", 8, short | {"lstm_hidden": [128, 256], "epochs": 1})),
+        "tuning": (
+            "4 trials with two tuned layers, cache empty",
+            trials("textual", 4, short | {"tune_layers": 2, "batch_size": 32, "epochs": 2}, is_cached=False),
+        ),
         "pruned": ("epochs of the default pruned search", lambda folder: pruned_search(pruned, folder)),
         "texts": (
             "first text extraction",

@@ -13,8 +13,7 @@ from scipy.special import expit
 
 from benchmarks.interval_coverage import Rates, judge, rate_cells
 from fusion_models.data.splits import deal_folds, hold_out
-from fusion_models.metrics import METRICS, score
-from fusion_models.training.dataset import equalising_weights
+from fusion_models.metrics import METRICS, equalising_weights, score
 from search.statistics import GroupedPosts
 
 VARIANTS = ("full", "same 1", "same 2", "same 3", "same 4", "worse")

@@ -2,49 +2,24 @@
 
 import sys
 import time
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from benchmarks.plain_loop import train_step
 from benchmarks.side_by_side import warm_plan
-from fusion_models.batch import Batch, Feature, Shapes, as_output
+from benchmarks.whole_encoder import WholeEncoder
+from fusion_models.batch import as_output
 from fusion_models.training.feed import Feed, PreparedFeatures, batch_order, noise_seed
 from fusion_models.training.member import Member
 from fusion_models.training.pack import Pack
 from fusion_models.training.recipe import Run
 
 
-class WholeEncoder(nn.Module):
-    """The ordinary way, for a BERT: tokens go through every layer, the lower ones frozen, none with dropout."""
-
-    def __init__(self, run: Run, texts: Sequence[str]) -> None:
-        from transformers import AutoModel, AutoTokenizer
-
-        super().__init__()
-        config, name = run.recipe.config, run.recipe.encoders["text"].name
-        self.texts, self.tokenizer = texts, AutoTokenizer.from_pretrained(name)
-        self.encoder: Any = AutoModel.from_pretrained(name).requires_grad_(False)
-        self.top = self.encoder.encoder.layer[-config.tune_layers :].requires_grad_(True)
-        width = self.encoder.config.hidden_size
-        self.model = run.recipe.architecture.build(config, Shapes({"text": width, "tokens": width}), run.seed)
-
-    def forward(self, posts: np.ndarray) -> Any:
-        texts = [self.texts[post] for post in posts]
-        tokens = self.tokenizer(texts, padding=True, truncation=True, max_length=256, return_tensors="pt")
-        states, mask = self.encoder.eval()(**tokens).last_hidden_state, tokens["attention_mask"].bool()
-        mean = (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
-        return self.model(Batch({"text": Feature(mean), "tokens": Feature.of_posts(states, mask, mask.sum(1))}))
-
-
 def train_whole(model: WholeEncoder, run: Run, feed: Feed) -> list[np.ndarray]:
     """The validation probabilities after each epoch."""
     config, history = run.recipe.config, []
-    groups = [{"params": model.model.parameters()}, {"params": model.top.parameters(), "lr": config.encoder_lr}]
-    adam = torch.optim.Adam(groups, config.lr, fused=True)  # type: ignore[arg-type]
+    adam = torch.optim.Adam(model.groups, config.lr, fused=True)
     for epoch in range(config.epochs):
         torch.manual_seed(noise_seed(run.seed, epoch))
         posts = feed.training[batch_order(len(feed.training), run.seed, epoch)]

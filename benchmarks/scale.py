@@ -104,7 +104,25 @@ def many_posts(folder: Path) -> None:
     )
 
 
-PARTS = {"start": start_and_end, "trials": many_trials, "posts": many_posts}
+def cross_validation(folder: Path) -> None:
+    """A search and 4 variants on 5 seeds, in 5 folds, then the commands that read such a study."""
+    variants = {"wide": {"feature_dim": 128}, "no dropout": {"dropout": 0}, "deep": {"depth": 2}}
+    for posts in (1_500, 50_000):
+        space, place = _space(folder, posts, trials=8, epochs=3), folder / str(posts)
+        space |= {"data": {"path": space["data"], "cross_validate": 5}, "ablation": {"variants": variants, "seeds": 5}}
+        print(f"{posts:,} posts, cross-validated: {launch(space, place)}", flush=True)
+        (place / "study").rename(place / "other")
+        launch(space | {"params": {"epochs": 1}, "search": {"trials": 1}, "ablation": None}, place)
+        _commands(
+            place,
+            report=["search.report", "other"],
+            export=["search.export", "other"],
+            compare=["search.compare", "study", "other"],
+            evaluate=["search.evaluate", "other/model", _write_posts(folder / f"new{posts}.csv", posts + 1)],
+        )
+
+
+PARTS = {"start": start_and_end, "trials": many_trials, "posts": many_posts, "folds": cross_validation}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

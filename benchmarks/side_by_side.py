@@ -6,6 +6,7 @@ import pickle
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -39,8 +40,10 @@ def _save_for_stock(plan: Plan, path: Path) -> None:
     run = Run(plan.full.of(plan.full.variant.params.examples[0].model_copy(update={"standardize": False})), 0)
     feed = Feed(PreparedFeatures(plan.dataset, torch.device("cpu")), run)
     data: dict[str, Any] = {"widths": feed.shapes.widths, "event_count": feed.shapes.events, "rows": {}}
+    data["texts"] = plan.corpus.posts["text"].tolist()
     for split, posts in (("train", feed.training), ("val", feed.validation)):
         data[split] = {"labels": torch.tensor(plan.dataset.labels[posts]), "events": torch.tensor(feed.events[posts])}
+        data[split]["posts"] = torch.tensor(posts)
         for name, source in feed.sources.items():
             if not kind_of(name).is_sequence:
                 data[split][name] = feed.batch(posts)[name]
@@ -68,6 +71,7 @@ def _stock(plan: Plan, folder: Path, **work: Any) -> tuple[Cost, dict[str, Any]]
         "model": params.architecture.name,
         "fixed": {name: value for name, value in plan.space.params.items() if name not in params.searched},
         "space": {name: distribution(domain) for name, domain in params.searched.items()},
+        "encoders": plan.full.encoders,
         "variants": {},
         "points": None,
         "seed": 0,
@@ -79,9 +83,10 @@ def _stock(plan: Plan, folder: Path, **work: Any) -> tuple[Cost, dict[str, Any]]
     return cost, json.loads((folder / "stock.json").read_text())
 
 
-def same_trials(space: dict[str, Any], folder: Path) -> Row:
+def same_trials(space: dict[str, Any], folder: Path, is_cached: bool = True) -> Row:
     plan = warm_plan(space)
-    ours = launch(space, folder)
+    with patch.dict(os.environ, {} if is_cached else {"FUSION_SEARCH_CACHE": str(folder / "cache")}):
+        ours = launch(space, folder)
     runs = StudyFolder.open(folder / "study").finished_trials(FITS if plan.space.ablation else SEARCH)
     work: dict[str, Any] = {"points": [run.point for run in runs]}
     if ablation := plan.space.ablation:

@@ -20,11 +20,13 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.plain_loop import probabilities, train_step
+from benchmarks.whole_encoder import WholeEncoder
 from fusion_models.batch import Batch, Feature, Shapes
 from fusion_models.features.kinds import has_sequences
 from fusion_models.features.preprocessing import scales_of
 from fusion_models.metrics import score
 from fusion_models.models.registry import Architecture
+from fusion_models.training.recipe import Recipe, Run
 from search.execution.ray.session import ray_session
 
 
@@ -69,7 +71,9 @@ def loader(data: dict[str, Any], split: str, names: Sequence[str], batch_size: i
     return DataLoader(SequencePosts(posts, data["rows"], names), batch_size, shuffle, collate_fn=pad_to_longest)
 
 
-def as_batch(names: Sequence[str], values: Sequence[Any]) -> Batch:
+def as_batch(names: Sequence[str], values: Sequence[Any]) -> Any:
+    if list(names) == ["posts"]:  # for an encoder in the loop, which looks up their texts
+        return values[0].numpy()
     features = (value if isinstance(value, Feature) else Feature(value) for value in values)
     return Batch(dict(zip(names, features, strict=False)))
 
@@ -82,11 +86,19 @@ def train(sampled: dict[str, Any], work: dict[str, Any]) -> None:
     params = work["fixed"] | sampled | work["variants"].get(sampled.get("variant"), {})
     seed, _ = params.pop("seed", 0), params.pop("variant", None)
     config = architecture.config_class(**params)
-    names, data = config.reads(), cached_features(work["features"], config.standardize)
-    model = architecture.build(config, Shapes(data["widths"], data["event_count"]), seed)
-    adam = torch.optim.Adam(model.parameters(), config.lr, weight_decay=config.weight_decay, fused=True)
+    data = cached_features(work["features"], config.standardize)
+    model: torch.nn.Module
+    if config.tune_layers:
+        whole = WholeEncoder(
+            Run(Recipe.of(architecture, config, work["encoders"], "val_f1_macro"), seed), data["texts"]
+        )
+        model, groups, names = whole, whole.groups, ["posts"]
+    else:
+        model = architecture.build(config, Shapes(data["widths"], data["event_count"]), seed)
+        groups, names = [{"params": model.parameters()}], config.reads()
+    adam = torch.optim.Adam(groups, config.lr, weight_decay=config.weight_decay, fused=True)
     training = loader(data, "train", names, config.batch_size)
-    validation = loader(data, "val", names, 64 if has_sequences(names) else 256)
+    validation = loader(data, "val", names, 64 if has_sequences(config.reads()) or config.tune_layers else 256)
     torch.manual_seed(seed)
     best, stale = -1.0, 0
     for _ in range(config.epochs):

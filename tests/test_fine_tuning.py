@@ -12,8 +12,9 @@ from encoder_families import write_encoder
 from support import quick_study
 from training_support import Bench, curve
 
-from benchmarks.fine_tuning import WholeEncoder, train_whole
+from benchmarks.fine_tuning import train_whole
 from benchmarks.plain_loop import train_alone
+from benchmarks.whole_encoder import WholeEncoder
 from fusion_models.errors import InputError
 from fusion_models.features.extractor import release_encoders
 from fusion_models.models.registry import MODELS
