@@ -113,3 +113,9 @@ def lower_is_better(metric: str) -> bool:
 def gain(metrics: dict[str, float], name: str) -> float:
     """The metric, signed so that more is better."""
     return -metrics[name] if lower_is_better(name) else metrics[name]
+
+
+def equalising_weights(groups: np.ndarray) -> np.ndarray:
+    """Weights of mean 1 under which every group counts the same."""
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return (len(groups) / len(sizes) / sizes[group]).astype(np.float32)

@@ -7,18 +7,21 @@ import pandas as pd
 
 from fusion_models.files import write_text
 
+_FORMULA = r" *[-=+@\t\r]"
 _NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 def _inert(cell: object) -> object:
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    is_formula = isinstance(cell, str) and re.match(_FORMULA, cell)
     return f"'{cell}" if is_formula and not _NUMBER.fullmatch(str(cell)) else cell
 
 
 def csv_text(table: pd.DataFrame) -> str:
     safe = table.rename(columns=_inert)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[column] = safe[column].map(_inert)
+        is_plain = isinstance(safe[column].dtype, pd.StringDtype) and not safe[column].str.match(_FORMULA).any()
+        if not is_plain:  # far faster than asking each cell
+            safe[column] = safe[column].map(_inert)
     return safe.to_csv(index=False, lineterminator="\n")
 
 

@@ -217,8 +217,7 @@ def run_space(
         from search.study.runner import launch_study, rehearse_study
 
         check_device(search, cluster)
-        # This machine's processor says nothing of a cluster's.
-        plan = make_plan(document, folder.first_format, folder.encoder_precision or ("float32" if cluster else None))
+        plan = make_plan(document, *folder.kept_defaults(), on_cluster=cluster is not None)
         show_plan(plan, terminal)
         if dry_run:
             rehearse_study(plan, folder, terminal)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,10 @@ from typer.testing import CliRunner
 
 from benchmarks.interval_coverage import GROUP_SIZES, NOISES, draw_study
 from fusion_models.errors import InputError
+from fusion_models.models.registry import MODELS
 from search.api import compare
 from search.console.cli import app
+from search.records.model_names import model_name
 from search.statistics import against_first
 
 
@@ -54,6 +57,21 @@ def test_studies_are_paired_on_shared_posts_and_only_there(studies):
     assert rows.verdict.tolist() == ["", "worse", "cannot tell", "", "", ""]
     assert pd.factorize(rows.test_set)[0].tolist() == [0, 0, 0, 1, 2, 3]
     assert rows.delta["reversed"] == pytest.approx(rows["mean"]["reversed"] - rows["mean"]["ours"])
+
+
+def test_the_command_needs_no_torch(studies):
+    line = [sys.executable, "-X", "importtime", "-m", "search.compare", studies["ours"].path, studies["folds"].path]
+    ended = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {row.rpartition("|")[2].strip() for row in ended.stderr.splitlines()}
+    assert "BPMF" in ended.stdout and "pandas" in imported and "torch" not in imported
+
+
+def test_every_model_is_named_as_its_class_is():
+    for name, kind in MODELS.items():
+        assert model_name(name) == {"att_mfnn": "att-MFNN", "att_rnn": "att-RNN", "m_model": "M-Model"}.get(
+            name, kind.__name__
+        )
+    assert model_name("mine.py:MyNet") == "MyNet"
 
 
 def test_shared_scores_all_on_their_common_posts(studies):

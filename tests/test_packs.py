@@ -13,9 +13,8 @@ from training_support import Bench, curve
 from benchmarks.plain_loop import train_alone
 from fusion_models.batch import Shapes
 from fusion_models.features.encoders import Pinned, pin
-from fusion_models.metrics import score
+from fusion_models.metrics import equalising_weights, score
 from fusion_models.models.registry import Architecture
-from fusion_models.training.dataset import equalising_weights
 from fusion_models.training.learners import Single, Stack
 from fusion_models.training.member import Member
 from fusion_models.training.pack import Pack

@@ -9,6 +9,7 @@ from fusion_models.classes import FAKE_OR_REAL, Classes
 from fusion_models.features.encoders import Pinned
 from fusion_models.features.spec import FeatureSpec
 from fusion_models.features.store import FeatureTable
+from fusion_models.metrics import equalising_weights
 
 if TYPE_CHECKING:
     from fusion_models.data.own_features import OwnFeature
@@ -88,9 +89,3 @@ class Dataset:
         if weighting == "none":
             return np.ones(len(posts), dtype=np.float32)
         return equalising_weights((self.labels if weighting == "class" else self.image_groups)[posts])
-
-
-def equalising_weights(groups: np.ndarray) -> np.ndarray:
-    """Weights of mean 1 under which every group counts the same."""
-    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    return (len(groups) / len(sizes) / sizes[group]).astype(np.float32)

@@ -14,8 +14,7 @@ from torch import nn
 
 from fusion_models.batch import Batch, probabilities_of
 from fusion_models.features.source import to_device
-from fusion_models.metrics import score
-from fusion_models.training.dataset import equalising_weights
+from fusion_models.metrics import equalising_weights, score
 from fusion_models.training.failures import StackFailure, Stalled, describe_failure, is_gpu_fault, is_out_of_memory
 from fusion_models.training.feed import Feed, PreparedFeatures, batch_order
 from fusion_models.training.gpu_stack import GpuStack

@@ -6,7 +6,7 @@ from typing import Any
 
 from fusion_models.errors import InputError
 from search.records.folder import StudyFolder
-from search.records.ledger import FITS, SEARCH, Entry, fit_key
+from search.records.ledger import SEARCH, Entry, fit_key
 from search.records.migrations import FORMAT_VERSION
 from search.records.ranking import pareto_front, rank_key, ranked
 from search.study.validation import validation_metrics
@@ -51,7 +51,7 @@ def of_trial(folder: StudyFolder, trial: Entry) -> Choice:
         return best
     search = folder.manifest["space"]["search"]
     seeds = [search["seed"] + 1 + offset for offset in range(search["confirm_seeds"])] or [search["seed"]]
-    known = {entry.fit: entry for study_name in (SEARCH, FITS) for entry in folder.finished_trials(study_name)}
+    known = folder.trained()
     names = [fit_key(trial.facts["key"], seed) for seed in seeds]
     fits = [known[name] for name in names if name in known and known[name].state == "COMPLETE"]
     if len(fits) < len(seeds) or not all(folder.weights_file(run).exists() for run in weights_of(folder, names)):

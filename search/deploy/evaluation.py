@@ -20,7 +20,7 @@ from fusion_models.data.settings import DataSpec
 from fusion_models.data.unlabelled import read_like_study
 from fusion_models.errors import InputError
 from fusion_models.exported import SEEN, find_detector, read_card
-from fusion_models.training.dataset import equalising_weights
+from fusion_models.metrics import equalising_weights
 from search.console.terminal import Terminal
 from search.deploy.scoring import score_table
 from search.space.data_options import data_spec

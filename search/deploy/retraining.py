@@ -40,7 +40,7 @@ def _plan(folder: StudyFolder, choice: Choice, data: str | None) -> Plan:
         if choice.recipe["source"]:  # the user's file may have changed since
             space["model"] = str(write_source(choice.recipe, Path(scratch)))
         origin = Origin(f"{folder.manifest_file}, to retrain trial {choice.trial}", Path.cwd())
-        plan = make_plan(Document(manifest["name"], space, {(): origin}), folder.first_format, folder.encoder_precision)
+        plan = make_plan(Document(manifest["name"], space, {(): origin}), *folder.kept_defaults())
     if plan.corpus.fingerprint != manifest["identity"]["data"]:
         raise InputError(
             f"{plan.space.data.path} no longer holds the study's posts, so trial {choice.trial} cannot be retrained. "

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from fusion_models.classes import Classes
 from fusion_models.errors import InputError
 from fusion_models.files import write_text
-from search.records.ledger import FOLD_PREFIX, SCORES, SEARCH, TUNING_PREFIX, Entry, Ledger
+from search.records.ledger import FITS, FOLD_PREFIX, SCORES, SEARCH, TUNING_PREFIX, Entry, Ledger
 from search.records.migrations import FORMAT_VERSION, current_manifest, current_summary
 from search.records.written import Register, edited_error
 
@@ -88,18 +88,12 @@ class StudyFolder:
             self.ledger.recorded(study_name) for study_name in self.ledger.study_names()
         )
 
-    @property
-    def first_format(self) -> int:
-        """The format that the study began in, whose defaults it keeps."""
-        first = self.open(self.path).manifest["first_format"] if self.manifest_file.exists() else FORMAT_VERSION
+    def kept_defaults(self) -> tuple[int, str | None]:
+        """The format that the study began in, and its encoders' precision. It keeps both, on any machine."""
         # Not this folder's own ledger, which is read once the launch holds the lock.
-        return first if first == FORMAT_VERSION or StudyFolder(self.path).has_records else FORMAT_VERSION
-
-    @property
-    def encoder_precision(self) -> str | None:
-        """A study that has begun keeps it, on any machine."""
-        has_begun = self.manifest_file.exists() and StudyFolder(self.path).has_records
-        return self.manifest.get("encoder_precision", "float32") if has_begun else None
+        if self.manifest_file.exists() and self.open(self.path).has_records:
+            return self.manifest["first_format"], self.manifest["encoder_precision"]
+        return FORMAT_VERSION, None
 
     @property
     def summary(self) -> dict[str, Any] | None:
@@ -187,6 +181,10 @@ class StudyFolder:
 
     def finished_trials(self, study_name: str = SEARCH) -> list[Entry]:
         return [entry for entry in self.ledger.entries(study_name) if entry.state != "RUNNING"]
+
+    def trained(self, search: str = SEARCH) -> dict[str, Entry]:
+        """The finished trials of a search, and all fits, by the name of their weights and predictions."""
+        return {entry.fit: entry for study_name in (search, FITS) for entry in self.finished_trials(study_name)}
 
     def tuning_trials(self) -> list[Entry]:
         return self._trials_in(TUNING_PREFIX)

@@ -23,7 +23,7 @@ def current_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     for name, kind in (("search", Search), ("ablation", Ablation)):
         if space[name] is not None:
             space[name] = with_former_defaults(kind.model_validate(space[name])).model_dump(mode="json")
-    return manifest | {"format": FORMAT_VERSION, "first_format": 1}
+    return manifest | {"format": FORMAT_VERSION, "first_format": 1, "encoder_precision": "float32"}
 
 
 def current_summary(summary: dict[str, Any], study: Path) -> dict[str, Any]:

@@ -33,8 +33,8 @@ class Register:
     def _history(self, path: Path) -> list[str]:
         """The latest first."""
         lines = self.file.read_text(encoding="utf-8", errors="replace") if self.file.exists() else ""
-        ending = f" {self.name(path)}"
-        return [line.removesuffix(ending) for line in reversed(lines.split("\n")) if line.endswith(ending)]
+        *up_to_name, _ = f"{lines}\n".split(f" {self.name(path)}\n")
+        return [part[part.rfind("\n") + 1 :] for part in reversed(up_to_name)]
 
     def digests(self, path: Path) -> set[str]:
         history = [*self._history(path), REMOVED]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fusion_models.classes import FAKE_OR_REAL, Classes
 from search.records.folder import StudyFolder, fused_stride
-from search.records.ledger import FITS, SEARCH, Entry
+from search.records.ledger import Entry
 from search.report.calibration_figure import reliability_figure
 from search.report.parts import (
     BLUE,
@@ -165,7 +165,7 @@ def _subsets(folder: StudyFolder, posts: pd.DataFrame, fits: dict[str, list[str]
 
 def winner_section(folder: StudyFolder, summary: dict[str, Any], posts: pd.DataFrame) -> Section:
     best, variants = summary["best"], (summary["ablation"] or {}).get("variants", {})
-    entries = {entry.fit: entry for study_name in (SEARCH, FITS) for entry in folder.finished_trials(study_name)}
+    entries = folder.trained()
     # Pooled predictions are no fit of their own, and have no curves.
     seeds = [entries[fit] for fit in dict.fromkeys(best["exported_fits"] + best["fits"]) if fit in entries]
     section = Section("The model up close", blocks=[*curve_figures(seeds, summary["data"]["folds"])])

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from fusion_models.errors import InputError
-from fusion_models.models.registry import Architecture
-from fusion_models.training.dataset import equalising_weights
+from fusion_models.metrics import equalising_weights
 from search.records.folder import StudyFolder
 from search.records.looks import count_looks
+from search.records.model_names import model_name
 from search.statistics import GroupedPosts, against_first
-from search.study.row_labels import model_name
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,6 @@ def _open(path: Path, name: str, score_by: str | None) -> _Tested:
     return _Tested(name, folder, summary, posts, probs, score_by or own_unit).on(posts.index.sort_values())
 
 
-def _model_name(recipe: dict[str, Any]) -> str:
-    # A user's model is named without running its file.
-    return (
-        str(recipe["model"].rpartition(":")[2]) if recipe["source"] else model_name(Architecture(recipe["model"], None))
-    )
-
-
 def _rows(studies: list[_Tested], is_cut: bool) -> pd.DataFrame:
     """Of studies on the same posts. Groups are the first one's, and test folds each one's own."""
     first = studies[0]
@@ -83,7 +75,7 @@ def _rows(studies: list[_Tested], is_cut: bool) -> pd.DataFrame:
     table = against_first({own.name: (posts_of(own), own.summary["best"]["seeds"], own.probs) for own in studies})
     facts = {
         study.name: {
-            "model": _model_name(study.summary["best"]["recipe"]),
+            "model": model_name(study.summary["best"]["recipe"]["model"]),
             "encoders": ", ".join(Path(name).name for name, _ in study.summary["best"]["recipe"]["encoders"].values()),
             "parameters": round(study.summary["best"]["over_seeds"].get("parameters", {}).get("mean", math.nan)),
             "data": study.summary["data"]["name"],

@@ -40,10 +40,10 @@ def tuning_section(folder: StudyFolder, summary: dict[str, Any] | None) -> Secti
     if not every:
         return section
     objective = folder.manifest["space"]["search"]["objective"][0]
-    study_names = defaultdict(list)
+    by_search = defaultdict(list)
     for trial in every:
-        study_names[trial.study_name].append(trial)
-    searches = [(_name(trials[0]), trials) for trials in study_names.values()]
+        by_search[trial.study_name].append(trial)
+    searches = [(_name(trials[0]), trials) for trials in by_search.values()]
     section.lead.append(
         "Each variant searched its ranges before it was trained. All scores here are on validation data."
     )

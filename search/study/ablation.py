@@ -12,6 +12,7 @@ from fusion_models.spreadsheet import write_csv
 from fusion_models.training.recipe import Recipe
 from search.console.statements import CLUSTERED_EVENTS
 from search.console.terminal import shown
+from search.records.model_names import model_name
 from search.report.paper_tables import write_ablation_tables, write_effect_tables
 from search.space.variants import FULL, Variant
 from search.statistics import (
@@ -27,7 +28,7 @@ from search.statistics import (
 from search.study.context import Context
 from search.study.holdout import grouped_test_posts, majority_label, over_folds, test_posts
 from search.study.pooling import PooledVariants, mean_metrics
-from search.study.row_labels import change, chosen_settings, designed_label, encoder_name, in_words, model_name
+from search.study.row_labels import change, chosen_settings, designed_label, encoder_name, in_words
 
 
 def write_ablation(context: Context, ablated: PooledVariants) -> dict[str, Any]:
@@ -127,7 +128,7 @@ def _change(variant: Variant, by_fold: list[Recipe], full: list[Recipe]) -> str:
 
 def _label(context: Context, variant: Variant, is_ours: bool) -> str:
     if variant.name == FULL:
-        return f"{model_name(variant.params.architecture)} ({'ours' if is_ours else 'full'})"
+        return f"{model_name(variant.params.architecture.name)} ({'ours' if is_ours else 'full'})"
     ablation = context.plan.space.ablation
     return variant.name if ablation and variant.name in ablation.variants else designed_label(variant)
 
@@ -153,7 +154,7 @@ def _caption(context: Context, recipes: dict[str, list[Recipe]], posts: int, see
     if ablation and ablation.tune:
         tuning = f"each variant tuned for {ablation.tune} trials"
     facts = [
-        f"{model_name(recipes[FULL][0].architecture)} on {plan.corpus.name}",
+        f"{model_name(recipes[FULL][0].architecture.name)} on {plan.corpus.name}",
         *([f"{len(plan.corpus.classes)} classes"] if plan.space.data.classes else []),
         f"{plan.corpus.split_description}{domains}",
         f"{posts:,} test posts{', each group of duplicates counted once' if plan.dataset.scores_groups else ''}",

@@ -87,14 +87,7 @@ async def train_fits(
 
     Fits that need not be `repeatable` to the last bit are packed to suit the workers. `variants` names recipes by key.
     """
-    folder, trainer = context.folder, context.trainer
-
-    def recorded() -> dict[str, Entry]:
-        return {
-            entry.fit: entry
-            for study_name in (context.study_name(SEARCH), FITS)
-            for entry in folder.finished_trials(study_name)
-        }
+    folder, trainer, search = context.folder, context.trainer, context.study_name(SEARCH)
 
     def candidate(recipe: Recipe, seed: int) -> Candidate:
         facts = {"key": recipe.key, "recipe": recipe.to_dict(), "seed": seed, "role": role} | context.fold_facts
@@ -113,7 +106,7 @@ async def train_fits(
         trainer.forget(done)
         trainer.fits_under_way.remove(done.key)
 
-    known, candidates = recorded(), {fresh.key: fresh for fresh in starmap(candidate, wanted)}
+    known, candidates = folder.trained(search), {fresh.key: fresh for fresh in starmap(candidate, wanted)}
     todo = [
         fresh
         for key, fresh in candidates.items()
@@ -126,5 +119,5 @@ async def train_fits(
             # After every search's trials, for which more is waiting. The repeatable packs are small, and fill gaps.
             await trainer.train(todo, stage, record, (0, repeatable), limits)
     await until(lambda: trainer.fits_under_way.isdisjoint(candidates))
-    known = recorded()
+    known = folder.trained(search)
     return [known[key] for key in candidates]

@@ -68,8 +68,10 @@ class Plan:
         return len(distinct)
 
 
-def make_plan(document: Document, first_format: int = FORMAT_VERSION, precision: str | None = None) -> Plan:
-    """`precision` is the encoders' default. Without one, this machine's is chosen."""
+def make_plan(
+    document: Document, first_format: int = FORMAT_VERSION, precision: str | None = None, on_cluster: bool = False
+) -> Plan:
+    """`first_format` and `precision` are those that a study keeps once it has begun."""
     space = parse_space(document)
     if first_format == 1:
         space = with_former_defaults(space)
@@ -107,7 +109,7 @@ def make_plan(document: Document, first_format: int = FORMAT_VERSION, precision:
     if (dataset.events < 0).all() and any(recipe.params.get("event_classifier") for recipe in examples):
         event_role, event_encoder = binder.event_encoder(full)
         used.append(event_encoder)
-    precision = _encoder_precision(space, full, used, FLOAT32 if first_format == 1 else precision)
+    precision = _encoder_precision(space, full, used, precision, on_cluster)
     templates = [template.with_precision(precision) for template in templates]
     recipes = [recipe for template in templates for recipe in template.examples]
     specs = list(dict.fromkeys(spec for recipe in recipes for spec in recipe.specs.values()))
@@ -135,13 +137,12 @@ def make_plan(document: Document, first_format: int = FORMAT_VERSION, precision:
     )
 
 
-def _encoder_precision(space: Space, full: Variant, used: list[Pinned], default: str | None) -> str:
+def _encoder_precision(space: Space, full: Variant, used: list[Pinned], kept: str | None, on_cluster: bool) -> str:
     """One for the whole study, so that its variants differ in nothing but what they change."""
     if "encoder_precision" in full.params.axes:
         return str(common_setting(full.params.examples[0], "encoder_precision"))
-    if default or (space.search.device != "cpu" and torch.cuda.is_available()):
-        return default or FLOAT32
-    return default_precision(encoder.name for encoder in used)
+    encodes_on_this_cpu = not on_cluster and (space.search.device == "cpu" or not torch.cuda.is_available())
+    return kept or (default_precision(encoder.name for encoder in used) if encodes_on_this_cpu else FLOAT32)
 
 
 def _with_former_params(variant: Variant) -> Variant:

@@ -5,17 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from fusion_models.features.encoders import Pinned
-from fusion_models.models.registry import Architecture
 from fusion_models.training.recipe import Recipe
 from search.console.terminal import shown
+from search.records.model_names import model_name
 from search.space.variants import UNIMODAL, Variant
 
-_MODELS = {"att_mfnn": "att-MFNN", "att_rnn": "att-RNN", "m_model": "M-Model"}
 _WORDS = {"lr": "learning rate", "dim": "dimension", "grl": "GRL", "lstm": "LSTM", "bilstm": "BiLSTM"}
-
-
-def model_name(architecture: Architecture) -> str:
-    return _MODELS.get(architecture.name) or str(architecture.model_class.__name__)
 
 
 def encoder_name(encoder: Pinned) -> str:
@@ -45,7 +40,7 @@ def change(variant: Variant, recipe: Recipe, full: Recipe) -> str:
     """What the space file changed, and any other encoder. What tuning chose is in `chosen_settings`."""
     parts = []
     if recipe.architecture != full.architecture:
-        name = model_name(recipe.architecture)
+        name = model_name(recipe.architecture.name)
         parts.append("another model" if name.lower() == variant.name.lower() else f"the {name} model")
     for setting, typed in variant.changes.items():
         value = recipe.params.get(setting, typed)

@@ -29,17 +29,17 @@ def _tuning_study_names(context: Context, templates: list[Template]) -> list[str
     names = [f"{prefix}{space_digest(template)}" for template in templates]
     existing = [study_name for study_name in ledger.study_names() if study_name.startswith(prefix)]
     unused = {study_name: ledger.recorded(study_name) for study_name in existing if study_name not in names}
-    study_names: dict[str, str] = {}
+    continues: dict[str, str] = {}  # the search that each name stands for
     for name, template in zip(names, templates, strict=True):
-        if name in study_names:
+        if name in continues:
             continue
         own = {
             study_name: count_fitting(template, trials)
             for study_name, trials in unused.items()
             if name not in existing and trials and trials[0].facts["variant"] == template.variant.name
         }
-        study_names[name] = max(own, key=own.__getitem__) if any(own.values()) else name
-    return [study_names[name] for name in names]
+        continues[name] = max(own, key=own.__getitem__) if any(own.values()) else name
+    return [continues[name] for name in names]
 
 
 def _set_aside_former_tuning(context: Context, templates: list[Template], study_names: list[str]) -> None:

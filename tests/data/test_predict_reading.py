@@ -70,6 +70,8 @@ def test_numbers_stay_numbers_and_formulas_become_text():
     cells = ["-42", "+1.5e3", "-.5", "007", "-1+1", "=A1", "@x", "-2+cmd|' /C calc'!A0"]
     written = pd.read_csv(io.StringIO(csv_text(pd.DataFrame({"id": cells}))), dtype=str).id.tolist()
     assert written == cells[:4] + [f"'{cell}" for cell in cells[4:]]
+    for cell in ("=A1", "  @x", "\t1", "+a"):  # the only one in its column
+        assert csv_text(pd.DataFrame({"id": ["a", None, cell]})).endswith(f"\n'{cell}\n")
 
 
 def test_an_export_scores_files_with_the_same_settings(workspace, tiny):
