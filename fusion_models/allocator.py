@@ -7,7 +7,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # the names of mallopt
 
 
 def keep_freed_memory(of_any_size: bool = False) -> None:
-    """Up to a gigabyte of it, in blocks under 32 MB. Larger ones are only for a process that ends with its study."""
+    """As much as a batch needed, in blocks under 32 MB. Larger ones are for a process that ends with its study."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_TRIM_THRESHOLD, 2**30)

@@ -63,7 +63,7 @@ def test_the_command_needs_no_torch(studies):
     line = [sys.executable, "-X", "importtime", "-m", "search.compare", studies["ours"].path, studies["folds"].path]
     ended = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {row.rpartition("|")[2].strip() for row in ended.stderr.splitlines()}
-    assert "BPMF" in ended.stdout and "pandas" in imported and "torch" not in imported
+    assert "Accuracy" in ended.stdout and "pandas" in imported and "torch" not in imported
 
 
 def test_every_model_is_named_as_its_class_is():

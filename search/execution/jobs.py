@@ -63,7 +63,7 @@ class Train:
     def __call__(self, worker: Worker) -> Steps[list[Report]]:
         prepared = yield from worker.features(self.members[0].run)
         members = list(map(restore_member, self.members, self.checkpoints))
-        self.checkpoints.clear()  # which frees their place in the object store
+        self.checkpoints.clear()  # so that the object store may spill them
         told = [(0, False)] * len(members)
 
         def reports(with_state: bool) -> list[Report]:

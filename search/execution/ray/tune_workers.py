@@ -162,7 +162,8 @@ class TuneWorkers:
             raise StudyFailure(f"Ray stopped answering; launch again to go on. {error}") from error
 
     def _hear(self, worker: str, result: dict[str, Any]) -> Iterator[Event]:
-        status = result["status"]
+        # Taken even from a worker that was given up, or it would stay in the object store.
+        status, value = result["status"], result["payload"].take() if "payload" in result else None
         if status == "ready":
             self._workers[worker] = _WorkerState(self._clock, self._clock)
             capacity = result["pack_parameters"]
@@ -186,7 +187,6 @@ class TuneWorkers:
             number, state.worked = result["job"], self._clock
             state.job = None if status == "ended" else number
             self._queued.pop(number, None)
-            value = result["payload"].take() if "payload" in result else None
             if isinstance(value, Exception):
                 raise value
             if number in self._jobs and status == "ended":
