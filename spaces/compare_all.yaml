@@ -21,4 +21,4 @@ ablation:
     MVAE: {model: mvae}
     BDANN: {model: bdann}
   tune: 3
-  seeds: 3
+  seeds: 5                                   # with fewer, Holm's adjustment of 13 tests hides even large gaps

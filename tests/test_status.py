@@ -1,8 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from support import command, quick_study
 
+from search.console import terminal
 from search.console.progress import progress_lines, study_status
 from search.records.folder import StudyFolder
 
@@ -57,3 +59,15 @@ def test_a_budget_in_minutes_promises_no_count_of_trials(tiny, workspace):
 def test_a_folder_without_a_study_is_refused(tmp_path):
     done = command("status", tmp_path, "--json", check=False)
     assert (done.returncode, done.stdout) == (2, "") and "holds no study" in done.stderr
+
+
+def test_the_eta_leaves_out_the_wait_for_another_stage(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(terminal, "time", SimpleNamespace(time=lambda: now[0]))
+    shown = terminal.Terminal()
+    with shown.stage("Training", 100) as training:
+        with shown.stage("Tuning", 100):
+            now[0] = 600
+        now[0] = 630
+        training.advance(25)
+    assert "Training: 25%, 10:30, ETA 1:30" in capsys.readouterr().out

@@ -64,6 +64,11 @@ class Stage:
         self.leaders: Sequence[Entry] = ()
         self.objectives: Sequence[str] = ()
         self.started = self.logged = time.time()
+        self._paced_from = self.started, 0.0  # the time and share from which the ETA takes its pace
+
+    def forget_pace(self) -> None:
+        """When another stage ends, for which this one may have been waiting."""
+        self._paced_from = time.time(), self._share()
 
     def advance(self, amount: float) -> None:
         self.done += amount
@@ -82,7 +87,8 @@ class Stage:
 
     def _status(self) -> str:
         share, elapsed = self._share(), time.time() - self.started
-        eta = f"ETA {clock(elapsed / share - elapsed)}" if share > 0.02 else ""
+        seconds, gained = time.time() - self._paced_from[0], share - self._paced_from[1]
+        eta = f"ETA {clock(seconds / gained * (1 - share))}" if gained > 0.02 else ""
         return ", ".join(filter(None, [f"{share:.0%}", clock(elapsed), eta, state_counts(self.states)]))
 
     def __rich__(self) -> RenderableType:
@@ -116,6 +122,8 @@ class Terminal:
             stage.users -= 1
             if not stage.users:
                 del self._stages[title]
+                for other in self._stages.values():
+                    other.forget_pace()
             if self._live and not self._stages:
                 self._live.stop()
         if not stage.users and stage.total:
