@@ -63,6 +63,9 @@ class ModelConfig(BaseModel):
     batch_size: BatchSize = 64
     epochs: Epochs = 30
     patience: int | None = Field(5, ge=1, description="epochs without a gain before stopping; null: never")
+    wait_for_loss: Annotated[bool, Added(False)] = Field(
+        True, description="go on past patience while each epoch brings the lowest validation loss yet"
+    )
     dropout: DropoutRate = 0.1
     weight_decay: float = Field(0.0, ge=0, description="Adam's L2 penalty, or AdamW's decay")
     optimizer: Optimizer = "adam"

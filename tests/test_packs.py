@@ -140,6 +140,14 @@ def test_a_diverging_member_fails_alone(bench):
     assert_as_alone(bench, members[::2])
 
 
+@pytest.mark.parametrize(("waits", "epochs"), [(True, 6), (False, 3)])
+def test_a_run_at_a_constant_guess_goes_on_while_its_loss_falls(bench, waits, epochs):
+    member, losses = bench.member(epochs=50, patience=2, wait_for_loss=waits), iter([0.7, 0.69, 0.68, 0.67, 0.6, 0.61])
+    while not member.done:
+        member.record({"train_loss": 0.7, "val_loss": next(losses), "val_f1_macro": 0.33})
+    assert member.epoch == epochs
+
+
 def test_patience_counts_epochs_without_a_gain(bench):
     bench.train(member := bench.member(epochs=50, patience=2, lr=1e-9))
     assert (member.best_epoch, member.epoch) == (1, 3)

@@ -9,6 +9,8 @@ from fusion_models.metrics import gain
 from fusion_models.training.recipe import Run
 from fusion_models.training.trained import Arrays, Trained
 
+_LEAST_FALL_IN_LOSS = 1e-4
+
 
 @dataclass(eq=False)
 class Member:
@@ -43,7 +45,13 @@ class Member:
     def done(self) -> bool:
         params = self.run.recipe.params
         out_of_patience = params["patience"] is not None and self.epoch - self.best_epoch >= params["patience"]
-        return self.error is not None or out_of_patience or self.epoch >= params["epochs"]
+        return self.error is not None or self.epoch >= params["epochs"] or (out_of_patience and not self._is_learning)
+
+    @property
+    def _is_learning(self) -> bool:
+        """With few steps an epoch, a run can make one constant guess for many epochs while its loss falls."""
+        *earlier, last = (scores["val_loss"] for scores in self.history)
+        return common_setting(self.run.recipe.config, "wait_for_loss") and last < min(earlier) - _LEAST_FALL_IN_LOSS
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -14,7 +14,7 @@ from fusion_models.training.recipe import Recipe
 # Members of one stack may differ in these.
 _PER_MEMBER = frozenset(
     {"lr", "lr_decay", "weight_decay", "epochs", "patience", "loss_weighting", "dropout", "grl_lambda"}
-    | {"optimizer", "schedule", "warmup", "image_dropout", "max_train_loss"}
+    | {"optimizer", "schedule", "warmup", "image_dropout", "max_train_loss", "wait_for_loss"}
 )
 # What a pack, a stack and a member cost a step beyond their arithmetic, in parameters that cost as much.
 _PACK_OVERHEAD, _STACK_OVERHEAD, _MEMBER_OVERHEAD = 50_000, 150_000, 25_000
