@@ -88,9 +88,10 @@ def test_images_are_decoded_in_threads_for_a_gpu_and_its_encoder_is_released(tin
     spec = feature_spec("image", ModelConfig(), {"image": pin(tiny["encoders"]["image"], "image")})
     files = sorted(Path(tiny["data"]).parent.glob("*.png"))[:9]
     extractor = extractor_for([spec])
-    in_turn = extractor(files)
+    in_turn = [[extractor([file])[0][0] for file in files]]
     monkeypatch.setattr(image, "default_device", lambda: GPU)
-    monkeypatch.setattr(image, "_GPU_BATCH_PIXELS", 2 * extractor.encoder.side**2)
+    monkeypatch.setitem(image._BATCH_PIXELS, GPU.type, 2 * extractor.encoder.side**2)
+    monkeypatch.setattr(image, "_DECODED_AT_ONCE", 5)
     np.testing.assert_allclose(extractor(files), in_turn, atol=1e-5)
     with encoders_on(GPU):
         assert image_encoder.cache_info().currsize == 0

@@ -78,14 +78,14 @@ def test_a_study_of_format_1_goes_on_with_its_own_defaults(workspace, tiny):
     space = tiny | {"model": "bpmf", "params": {"lr": {"low": 1e-3, "high": 1e-2}, "epochs": 1}}
     space["search"] = {"trials": 1, "confirm_seeds": 1, "workers": 0}
     assert quick_study(space, "new").summary["best"]["params"]["normalize_fused"] is True
-    with mock.patch("search.records.folder.StudyFolder.first_format", 1):
+    with mock.patch("search.records.folder.StudyFolder.kept_defaults", return_value=(1, "float32")):
         quick_study(space)
     file = Path("study/study.json")
     manifest = json.loads(file.read_text()) | {"format": 1}
-    del manifest["first_format"]
+    del manifest["first_format"], manifest["encoder_precision"]
     file.write_text(json.dumps(manifest))
 
     for trials in (2, 3):  # the second launch finds the folder in format 2
         study = quick_study(space, **{"search.trials": trials})
-        assert not study.trials["params.normalize_fused"].iloc[-1]
+        assert not study.trials[["params.normalize_fused", "params.wait_for_loss"]].iloc[-1].any()
     assert json.loads(file.read_text()).items() >= {"format": 2, "first_format": 1, "id": manifest["id"]}.items()

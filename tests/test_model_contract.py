@@ -18,7 +18,7 @@ from fusion_models.training.trained import Trained, predict
 
 CPU = torch.device("cpu")
 every_model = pytest.mark.parametrize("model", MODELS)
-_NOT_ARCHITECTURE = ("pretrain", "emotion_category", "use_features")  # tested with studies and with features
+_NOT_ARCHITECTURE = ("pretrain", "emotion_category", "use_features", "wait_for_loss")  # each has its own tests
 
 
 def small(model):

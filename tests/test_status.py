@@ -61,13 +61,18 @@ def test_a_folder_without_a_study_is_refused(tmp_path):
     assert (done.returncode, done.stdout) == (2, "") and "holds no study" in done.stderr
 
 
-def test_the_eta_leaves_out_the_wait_for_another_stage(monkeypatch, capsys):
-    now = [0.0]
-    monkeypatch.setattr(terminal, "time", SimpleNamespace(time=lambda: now[0]))
-    shown = terminal.Terminal()
-    with shown.stage("Training", 100) as training:
-        with shown.stage("Tuning", 100):
-            now[0] = 600
-        now[0] = 630
-        training.advance(25)
-    assert "Training: 25%, 10:30, ETA 1:30" in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("progress", "eta"),
+    [
+        ([(20, 25), (40, 25)], "0:40"),
+        ([(600, 5), (620, 20), (645, 25)], "0:50"),  # it waited for another stage
+        ([(8, 80), (600, 10)], "9:52"),  # the cheap variants came first
+    ],
+)
+def test_the_eta_follows_the_recent_pace(progress, eta, monkeypatch, capsys):
+    clock = SimpleNamespace(now=0, time=lambda: clock.now)
+    monkeypatch.setattr(terminal, "time", clock)
+    with terminal.Terminal().stage("Training", 100) as training:
+        for clock.now, amount in progress:
+            training.advance(amount)
+        assert capsys.readouterr().out.rstrip().endswith(f"ETA {eta}")

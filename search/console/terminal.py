@@ -64,14 +64,11 @@ class Stage:
         self.leaders: Sequence[Entry] = ()
         self.objectives: Sequence[str] = ()
         self.started = self.logged = time.time()
-        self._paced_from = self.started, 0.0  # the time and share from which the ETA takes its pace
-
-    def forget_pace(self) -> None:
-        """When another stage ends, for which this one may have been waiting."""
-        self._paced_from = time.time(), self._share()
+        self._reached = {0: (0.0, self.started)}  # by percent: the share and the time at which it came
 
     def advance(self, amount: float) -> None:
         self.done += amount
+        self._reached.setdefault(int(100 * (share := self._share())), (share, time.time()))
         if not self.console.is_terminal and time.time() - self.logged > _LOG_EVERY_SECONDS:
             self.logged = time.time()
             self.console.print(f"{self.title}: {self._status()}{self.leader}")
@@ -87,8 +84,11 @@ class Stage:
 
     def _status(self) -> str:
         share, elapsed = self._share(), time.time() - self.started
-        seconds, gained = time.time() - self._paced_from[0], share - self._paced_from[1]
-        eta = f"ETA {clock(seconds / gained * (1 - share))}" if gained > 0.02 else ""
+        # At the pace of the last tenth, since a stage may have waited for another, or its variants differ in cost.
+        before, since = self._reached[
+            max(percent for percent in list(self._reached) if percent <= max(100 * share - 10, 0))
+        ]
+        eta = f"ETA {clock((time.time() - since) / (share - before) * (1 - share))}" if share > 0.02 else ""
         return ", ".join(filter(None, [f"{share:.0%}", clock(elapsed), eta, state_counts(self.states)]))
 
     def __rich__(self) -> RenderableType:
@@ -122,8 +122,6 @@ class Terminal:
             stage.users -= 1
             if not stage.users:
                 del self._stages[title]
-                for other in self._stages.values():
-                    other.forget_pace()
             if self._live and not self._stages:
                 self._live.stop()
         if not stage.users and stage.total:
