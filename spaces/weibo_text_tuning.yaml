@@ -13,7 +13,7 @@ params:
   batch_size: 32
   epochs: 3
 ablation:
-  seeds: 4
+  seeds: 2
   variants:
     Frozen: {tune_layers: 0}
     Frozen for 20 epochs: {tune_layers: 0, epochs: 20}
