@@ -76,3 +76,15 @@ def test_the_eta_follows_the_recent_pace(progress, eta, monkeypatch, capsys):
         for clock.now, amount in progress:
             training.advance(amount)
         assert capsys.readouterr().out.rstrip().endswith(f"ETA {eta}")
+
+
+def test_the_eta_forgets_the_shares_of_a_bar_that_has_grown(monkeypatch, capsys):
+    clock, shown = SimpleNamespace(now=0, time=lambda: clock.now), terminal.Terminal()
+    monkeypatch.setattr(terminal, "time", clock)
+    with shown.stage("Training", 10) as training:
+        clock.now = 4
+        training.advance(4)
+        with shown.stage("Training", 90):
+            clock.now = 50
+            training.advance(46)
+            assert capsys.readouterr().out.rstrip().endswith("50%, 0:50, ETA 0:50")

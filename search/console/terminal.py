@@ -64,7 +64,10 @@ class Stage:
         self.leaders: Sequence[Entry] = ()
         self.objectives: Sequence[str] = ()
         self.started = self.logged = time.time()
-        self._reached = {0: (0.0, self.started)}  # by percent: the share and the time at which it came
+        self._reached: dict[int, tuple[float, float]] = {}  # by percent: the share, and when it came
+
+    def grow(self, total: float) -> None:
+        self.total, self.users, self._reached = self.total + total, self.users + 1, {}
 
     def advance(self, amount: float) -> None:
         self.done += amount
@@ -82,13 +85,16 @@ class Stage:
         by_time = (time.time() - self.started) / max(self.deadline - self.started, 1e-9) if self.deadline else 0
         return min(max(self.done / max(self.total, 1e-9), by_time), 1)
 
+    def _seconds_left(self, share: float) -> float:
+        """At the pace of the last tenth, since a stage may have waited for another, or its variants differ in cost."""
+        earlier = [percent for percent in list(self._reached) if percent <= 100 * share - 10]
+        (before, since), now = self._reached.get(max(earlier, default=-1), (0.0, self.started)), time.time()
+        left = (now - since) / (share - before) * (1 - share)
+        return min(left, max(self.deadline - now, 0)) if self.deadline else left
+
     def _status(self) -> str:
         share, elapsed = self._share(), time.time() - self.started
-        # At the pace of the last tenth, since a stage may have waited for another, or its variants differ in cost.
-        before, since = self._reached[
-            max(percent for percent in list(self._reached) if percent <= max(100 * share - 10, 0))
-        ]
-        eta = f"ETA {clock((time.time() - since) / (share - before) * (1 - share))}" if share > 0.02 else ""
+        eta = f"ETA {clock(self._seconds_left(share))}" if share > 0.02 else ""
         return ", ".join(filter(None, [f"{share:.0%}", clock(elapsed), eta, state_counts(self.states)]))
 
     def __rich__(self) -> RenderableType:
@@ -115,7 +121,7 @@ class Terminal:
             self._live = Live(console=self.console, transient=True, refresh_per_second=3, get_renderable=self._bars)
             self._live.start()
         stage = self._stages.setdefault(title, Stage(self.console, title, 0, deadline))
-        stage.total, stage.users = stage.total + total, stage.users + 1
+        stage.grow(total)
         try:
             yield stage
         finally:
