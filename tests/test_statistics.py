@@ -154,3 +154,12 @@ def test_breakdown_goes_by_position_and_keeps_posts_without_a_value():
     found = rows(breakdown(np.array([1, 1, 0, 0]), {"full": probs}, by))
     assert found[["posts", "fake"]].T.to_dict("list") == {"storm": [3, 2], "(none)": [1, 0]}
     assert found["mean"].tolist() == pytest.approx([5 / 6, 0])
+
+
+def test_a_difference_of_scores_has_an_interval_within_one():
+    labels = np.arange(40) % 2
+    right = np.where(labels, 0.9, 0.1)
+    probs = {"full": np.stack([right, right]), "erratic": np.stack([right, 1 - right])}
+    rows = compare(GroupedPosts(labels, np.arange(40)), probs, 0).query("variant == 'erratic'").set_index("metric")
+    assert rows.loc["test_accuracy", ["ci_low", "ci_high"]].tolist() == [-1, 1]
+    assert rows.loc["test_loss", "ci_high"] > 2

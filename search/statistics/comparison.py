@@ -106,7 +106,8 @@ def factorial_effects(
         terms = (cells[rest | on] * (sign / len(others)) for rest in others for on, sign in signs.items())
         first = next(terms, unknown)
         support = {"comparisons": len(others), "possible": 2 ** (len(switches) - len(effect))}
-        rows += [{"effect": " × ".join(effect), **test, **support} for test in _tests(sum(terms, first), posts)]
+        tests = _tests(sum(terms, first), posts, largest=len(effect))
+        rows += [{"effect": " × ".join(effect), **test, **support} for test in tests]
     return _judge(rows)[["effect", "metric", *_TEST_COLUMNS, "comparisons", "possible"]]
 
 
@@ -143,21 +144,23 @@ def _spread(by_seed: np.ndarray) -> dict[str, float]:
     return {"mean": by_seed.mean(), "std": by_seed.std(ddof=1) if len(by_seed) > 1 else math.nan}
 
 
-def _tests(contrast: Scores, posts: GroupedPosts) -> list[dict[str, Any]]:
-    return _tests_of(estimate(contrast, posts), contrast.whole.shape[1])
+def _tests(contrast: Scores, posts: GroupedPosts, largest: int = 1) -> list[dict[str, Any]]:
+    return _tests_of(estimate(contrast, posts), contrast.whole.shape[1], largest)
 
 
-def _tests_of(estimates: dict[str, Estimate], seeds: int) -> list[dict[str, Any]]:
+def _tests_of(estimates: dict[str, Estimate], seeds: int, largest: int = 1) -> list[dict[str, Any]]:
+    """`largest` is the most that the contrast can be in a score from 0 to 1."""
     return [
         {
             "metric": f"test_{metric}",
             "delta": found.mean,
-            "ci_low": found.mean - found.margin(),
-            "ci_high": found.mean + found.margin(),
+            "ci_low": np.clip(found.mean - found.margin(), -limit, limit),
+            "ci_high": np.clip(found.mean + found.margin(), -limit, limit),
             "p": found.p_value() if seeds > 1 else math.nan,  # one seed says nothing of seed noise
             "seeds": seeds,
         }
         for metric, found in estimates.items()
+        for limit in [math.inf if metric == "loss" else largest]
     ]
 
 
