@@ -19,8 +19,9 @@ def _inert(cell: object) -> object:
 def csv_text(table: pd.DataFrame) -> str:
     safe = table.rename(columns=_inert)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
+        # Far faster than asking each cell.
         is_plain = isinstance(safe.dtypes[column], pd.StringDtype) and not safe[column].str.match(_FORMULA).any()
-        if not is_plain:  # far faster than asking each cell
+        if not is_plain:
             safe[column] = safe[column].map(_inert)
     return safe.to_csv(index=False, lineterminator="\n")
 
