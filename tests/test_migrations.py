@@ -12,6 +12,7 @@ from fusion_models.formats import Added, former_values
 from fusion_models.layers.heads import Detector
 from fusion_models.models.registry import MODELS, Architecture
 from fusion_models.training.recipe import Recipe
+from search.records.folder import StudyFolder
 
 RELEASED_RECIPE = {
     "model": "bpmf",
@@ -84,6 +85,7 @@ def test_a_study_of_format_1_goes_on_with_its_own_defaults(workspace, tiny):
     manifest = json.loads(file.read_text()) | {"format": 1}
     del manifest["first_format"], manifest["encoder_precision"]
     file.write_text(json.dumps(manifest))
+    assert StudyFolder("study").kept_defaults() == (1, "float32")
 
     for trials in (2, 3):  # the second launch finds the folder in format 2
         study = quick_study(space, **{"search.trials": trials})

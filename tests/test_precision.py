@@ -54,6 +54,7 @@ def test_variants_and_events_share_the_studys_precision(machine, space):
     assert precisions(make_plan(read_document(space, None, []))) == {"bfloat16"}
     assert precisions(make_plan(read_document(space, None, ["params.encoder_precision=float32"]))) == {"float32"}
     assert precisions(make_plan(read_document(space, None, []), on_cluster=True)) == {"float32"}
+    assert precisions(make_plan(read_document(space, None, []), first_format=1, precision="float32")) == {"float32"}
     with pytest.raises(InputError, match="cannot be searched"):
         make_plan(read_document(space, None, ["params.encoder_precision=[float32, bfloat16]"]))
 

@@ -4,7 +4,6 @@ import os
 import sqlite3
 import sys
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
-from fusion_models.data.images import BrokenImage, OversizedImage, open_image
+from fusion_models.data.images import BrokenImage, OversizedImage, decoding_threads, open_image
 from fusion_models.files import cache_folder, file_digest
 
 THUMBNAIL_SIDE = 16
@@ -58,7 +57,7 @@ def image_facts(paths: Iterable[str]) -> dict[str, ImageFacts]:
         new = [path for path in stamps if path not in facts]
         quiet = len(new) <= _BATCH or not sys.stderr.isatty()
         starts = range(0, len(new), _BATCH)
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with decoding_threads() as pool:
             console = Console(stderr=True)
             for start in track(starts, "Checking images", console=console, transient=True, disable=quiet):
                 batch = new[start : start + _BATCH]

@@ -1,7 +1,9 @@
 """Opening images as they come."""
 
 import io
+import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,10 @@ class BrokenImage(InputError):
 
 class OversizedImage(BrokenImage):
     """The image has more than MAX_PIXELS."""
+
+
+def decoding_threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
 
 
 def open_image(source: Path | bytes) -> Image.Image:

@@ -1,15 +1,13 @@
 """Features from an image model."""
 
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from fusion_models.data.images import open_image
+from fusion_models.data.images import decoding_threads, open_image
 from fusion_models.errors import InputError
 from fusion_models.features.extractor import default_device, to_half
 from fusion_models.features.image_encoders import Encoded, image_encoder
@@ -17,7 +15,7 @@ from fusion_models.features.precision import computing_in
 from fusion_models.features.spec import FeatureSpec
 
 _BATCH_PIXELS = {"cpu": 8 * 224**2, "cuda": 64 * 224**2}
-_DECODING_THREADS, _DECODED_AT_ONCE = 8, 32
+_DECODED_AT_ONCE = 32
 _PIXELS_PER_REGION = 32
 _TAGS = 5
 
@@ -54,7 +52,7 @@ class ImageExtractor:
         ahead = max(step, _DECODED_AT_ONCE // step * step)
         for start in range(0, len(items), ahead):
             # Not while the encoder runs, whose threads would wait for each other.
-            with ThreadPoolExecutor(min(_DECODING_THREADS, os.cpu_count() or 1)) as threads:
+            with decoding_threads() as threads:
                 chosen = items[start : start + ahead]
                 decoded = list(threads.map(lambda item: self.encoder.pixels([open_image(item)], side), chosen))
             yield from torch.cat(decoded).split(step)

@@ -38,8 +38,10 @@ def save_member(member: Member) -> Checkpoint:
 
 def restore_member(start: Member, checkpoint: Checkpoint | None) -> Member:
     """Without a whole checkpoint it starts over."""
-    content = b"" if checkpoint is None else checkpoint[:-4].tobytes()
-    if checkpoint is None or not content or checkpoint[-4:].tobytes() != _checksum(content):
+    if checkpoint is None:
+        return start
+    content, checksum = checkpoint[:-4].tobytes(), checkpoint[-4:].tobytes()
+    if not content or checksum != _checksum(content):
         return start
     arrays, member = load(content), copy(start)
     vars(member).update(json.loads(arrays["progress"].tobytes()), **{name: arrays.get(name) for name in _ARRAYS})
